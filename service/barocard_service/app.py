@@ -6,7 +6,7 @@ from starlette.types import ASGIApp
 
 from barocard_registry.cache import RegistryCache
 from barocard_registry.registry import Registry
-from barocard_scoring.images.dicomweb.types import load_pacs_config
+from barocard_scoring.dicomweb.types import load_pacs_config
 from barocard_service.api import schemas
 from barocard_service.api.health import HealthEndpoints
 from barocard_service.api.openapi import OpenApiEndpoint

@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 from pydicom import uid
 
+from barocard_scoring.dicomweb.types import load_pacs_config
 from barocard_scoring.errors import BarocardError, PacsError
-from barocard_scoring.images.dicomweb.types import load_pacs_config
 from barocard_scoring.tabular.image_column import ImageColumn
 from barocard_scoring.tabular.table_loading import resolve_image_paths
 from support.hospital import IMAGE_RECORD, MARKER, PHANTOM_UID

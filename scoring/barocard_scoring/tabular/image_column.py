@@ -7,13 +7,13 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from barocard_scoring.errors import ImageError
-from barocard_scoring.images.dicomweb.types import (
+from barocard_scoring.dicomweb.types import (
     URL_VARIABLE,
     StudyQuery,
     is_uid,
     load_pacs_config,
 )
+from barocard_scoring.errors import ImageError
 from barocard_scoring.images.file_loading import ImageFile, list_image_files
 from barocard_scoring.images.preprocessing import detect_image_kind, preprocess_image
 from barocard_scoring.images.types import FrameSelection, PreprocessedImage, Preprocessing
@@ -103,6 +103,6 @@ class ImageColumn:
         if self._pacs_config is None:
             raise ImageError(f"names no file or directory, and a study UID needs {URL_VARIABLE}")
 
-        from barocard_scoring.images.dicomweb.blocking import fetch_study_files  # a slow import
+        from barocard_scoring.dicomweb.blocking import fetch_study_files  # a slow import
 
         return fetch_study_files(self._pacs_config, StudyQuery(cell, settings, series_number))

@@ -11,8 +11,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from barocard_scoring.dicomweb.types import is_uid
 from barocard_scoring.errors import TableError
-from barocard_scoring.images.dicomweb.types import is_uid
 from barocard_scoring.schema.columns import Column
 from barocard_scoring.schema.parsing import NA_TOKENS
 from barocard_scoring.schema.units import split_quantity

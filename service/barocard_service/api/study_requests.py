@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-from barocard_scoring.images.dicomweb.types import URL_VARIABLE, StudyQuery, is_uid
+from barocard_scoring.dicomweb.types import URL_VARIABLE, StudyQuery, is_uid
 from barocard_service.api.json_parsing import build_record_batch, parse_json
 from barocard_service.api.multipart import MULTIPART
 from barocard_service.asgi.api_keys import KeyScope

@@ -4,8 +4,7 @@ import asyncio
 from collections.abc import Iterator, Sequence
 from importlib import import_module
 
-from barocard_scoring.errors import ImageError
-from barocard_scoring.images.dicomweb.types import (
+from barocard_scoring.dicomweb.types import (
     BodyInfo,
     PacsConfig,
     SeriesListing,
@@ -13,6 +12,7 @@ from barocard_scoring.images.dicomweb.types import (
     StudyNotFoundError,
     StudyQuery,
 )
+from barocard_scoring.errors import ImageError
 from barocard_scoring.images.types import PreprocessedImage, Preprocessing
 from barocard_service.asgi.admission import WorkQueue
 from barocard_service.asgi.request import Request
@@ -47,8 +47,8 @@ class StudyFetcher:
     async def _fetch_and_preprocess(
         self, request: Request, query: StudyQuery
     ) -> PreprocessedImage | ImageError:
-        await asyncio.to_thread(import_module, "barocard_scoring.images.dicomweb.client")
-        from barocard_scoring.images.dicomweb.client import open_study
+        await asyncio.to_thread(import_module, "barocard_scoring.dicomweb.client")
+        from barocard_scoring.dicomweb.client import open_study
 
         async with (
             self._queue.acquire(request.client),
@@ -81,7 +81,7 @@ def _select_instances(
     listings: Sequence[SeriesListing],
     query: StudyQuery,
 ) -> list[SeriesRetrieval]:
-    from barocard_scoring.images.dicomweb.parsing import select_instances
+    from barocard_scoring.dicomweb.parsing import select_instances
 
     return select_instances(chunks, bodies, listings, query)
 
@@ -93,7 +93,7 @@ def _preprocess_instances(
     preprocessing: Preprocessing,
     series_number: int | None,
 ) -> PreprocessedImage | ImageError:
-    from barocard_scoring.images.dicomweb.parsing import extract_files
+    from barocard_scoring.dicomweb.parsing import extract_files
 
     files = extract_files(chunks, bodies, retrievals)
     image = preprocess_files(files, preprocessing, None, series_number)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING
 
-from barocard_scoring.images.dicomweb.types import StudyQuery
+from barocard_scoring.dicomweb.types import StudyQuery
 from barocard_scoring.schema.columns import Feature
 from barocard_service.api.json_parsing import build_record_batch
 from barocard_service.api.study_requests import StudyReader

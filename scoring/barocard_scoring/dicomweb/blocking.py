@@ -3,9 +3,9 @@
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
 
-from barocard_scoring.images.dicomweb.client import open_study
-from barocard_scoring.images.dicomweb.parsing import extract_files, select_instances
-from barocard_scoring.images.dicomweb.types import PacsConfig, StudyQuery
+from barocard_scoring.dicomweb.client import open_study
+from barocard_scoring.dicomweb.parsing import extract_files, select_instances
+from barocard_scoring.dicomweb.types import PacsConfig, StudyQuery
 from barocard_scoring.images.file_loading import ImageFile
 
 

@@ -13,8 +13,7 @@ from typing import NamedTuple
 import aiohttp
 import msgspec
 
-from barocard_scoring.errors import ImageError, PacsError, PacsTimeoutError
-from barocard_scoring.images.dicomweb.types import (
+from barocard_scoring.dicomweb.types import (
     BodyInfo,
     PacsConfig,
     SeriesListing,
@@ -22,6 +21,7 @@ from barocard_scoring.images.dicomweb.types import (
     StudyNotFoundError,
     is_uid,
 )
+from barocard_scoring.errors import ImageError, PacsError, PacsTimeoutError
 
 MAX_SERIES = 500
 MAX_SEARCH_BYTES = 2 * 2**20  # of one page

@@ -10,6 +10,14 @@ from pydicom import Dataset
 from pydicom.tag import Tag
 from pydicom.uid import UID
 
+from barocard_scoring.dicomweb.types import (
+    BodyInfo,
+    SeriesListing,
+    SeriesRetrieval,
+    StudyQuery,
+    is_uid,
+    split_bodies,
+)
 from barocard_scoring.errors import ImageError, PacsError
 from barocard_scoring.images.dicom_headers import (
     HEADER_TAGS,
@@ -31,14 +39,6 @@ from barocard_scoring.images.dicom_series import (
     is_still_image,
     select_series_frames,
     select_stack,
-)
-from barocard_scoring.images.dicomweb.types import (
-    BodyInfo,
-    SeriesListing,
-    SeriesRetrieval,
-    StudyQuery,
-    is_uid,
-    split_bodies,
 )
 from barocard_scoring.images.file_loading import MAX_FILES, ImageFile, check_file_count
 from barocard_scoring.images.preprocessing import translate_decoder_errors
