@@ -14,8 +14,8 @@ from barocard import RegScore, Schema
 from barocard_scoring.models.flag import Flag
 from barocard_training.data.cohort import make_cohort
 from barocard_training.example.records import make_records
-from barocard_training.regscore.beam_search import run_beam_search
-from barocard_training.regscore.gram import build_normal_equations, make_complete_design
+from barocard_training.search.beam_search import run_beam_search
+from barocard_training.search.gram import build_normal_equations, make_complete_design
 from common import Dataset, print_header, print_row, read_tables, run_peer_job, run_studies
 from solver import L2, encode_one_hot
 

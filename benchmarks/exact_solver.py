@@ -8,9 +8,9 @@ from threadpoolctl import threadpool_limits
 
 from barocard import Schema
 from barocard_training.data.cohort import make_cohort
-from barocard_training.regscore.beam_search import run_beam_search
-from barocard_training.regscore.branch_and_bound import choose_beam_width, solve_exact
-from barocard_training.regscore.gram import build_normal_equations, make_complete_design
+from barocard_training.search.beam_search import run_beam_search
+from barocard_training.search.branch_and_bound import choose_beam_width, solve_exact
+from barocard_training.search.gram import build_normal_equations, make_complete_design
 from common import print_header, print_row, read_tables, run_peer_job, run_studies
 from solver import L2, compute_loss, encode_one_hot
 

@@ -13,10 +13,10 @@ from threadpoolctl import threadpool_limits
 
 from barocard import Schema
 from barocard_training.data.cohort import make_cohort
-from barocard_training.regscore.beam_search import run_beam_search
-from barocard_training.regscore.conditions import generate_conditions
-from barocard_training.regscore.gram import build_normal_equations, make_complete_design
-from barocard_training.regscore.selection import BEAM_WIDTH
+from barocard_training.search.beam_search import run_beam_search
+from barocard_training.search.conditions import generate_conditions
+from barocard_training.search.gram import build_normal_equations, make_complete_design
+from barocard_training.search.selection import BEAM_WIDTH
 from common import print_header, print_row, read_tables, run_peer_job, run_studies
 from peer_jobs import time_function
 

@@ -11,7 +11,8 @@ from barocard import BarocardError, RegScore, load
 from barocard_scoring.utils import number_text, progress
 from barocard_training.data.folds import assign_folds
 from barocard_training.numerics import rounding
-from barocard_training.regscore import compilation, estimator, ridge
+from barocard_training.regscore import estimator
+from barocard_training.search import compilation, ridge
 from support.cards import make_synthetic_clinic, sum_decimals
 
 X, Y = make_synthetic_clinic()

@@ -12,11 +12,11 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from barocard import BarocardError, RiskScore, Schema, load
 from barocard_training.constraints import FeatureConstraints
 from barocard_training.data.cohort import make_cohort
-from barocard_training.regscore.candidates import make_candidates
-from barocard_training.regscore.selection import RuleSelector
 from barocard_training.riskscore import estimator
-from barocard_training.riskscore.fitter import Hyperparameters, RiskFitter
-from barocard_training.riskscore.integer_points import PointConstraints, round_points
+from barocard_training.search.candidates import make_candidates
+from barocard_training.search.integer_points import PointConstraints, round_points
+from barocard_training.search.score_fitter import Hyperparameters, RiskFitter
+from barocard_training.search.selection import RuleSelector
 from support.cards import make_synthetic_clinic
 from support.cli import run_cli
 

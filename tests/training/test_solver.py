@@ -12,12 +12,12 @@ from barocard import Schema
 from barocard_training.constraints import FeatureConstraints
 from barocard_training.data.cohort import Cohort, make_cohort
 from barocard_training.data.folds import assign_folds
-from barocard_training.regscore import branch_and_bound, gram
-from barocard_training.regscore.beam_search import run_beam_search
-from barocard_training.regscore.branch_and_bound import solve_exact
-from barocard_training.regscore.candidates import Candidates, make_candidates
-from barocard_training.regscore.gram import build_normal_equations, make_complete_design
-from barocard_training.regscore.refinement import compute_linear_predictor
+from barocard_training.search import branch_and_bound, gram
+from barocard_training.search.beam_search import run_beam_search
+from barocard_training.search.branch_and_bound import solve_exact
+from barocard_training.search.candidates import Candidates, make_candidates
+from barocard_training.search.gram import build_normal_equations, make_complete_design
+from barocard_training.search.products import compute_linear_predictor
 
 
 class IncompleteData(NamedTuple):

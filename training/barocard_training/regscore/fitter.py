@@ -6,12 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from barocard_scoring.schema.parsing import FloatArray
-from barocard_training.regscore.beam_search import SparseModel
-from barocard_training.regscore.branch_and_bound import choose_beam_width, solve_exact
 from barocard_training.regscore.config import Loss
-from barocard_training.regscore.gram import WORD_BITS, NormalEquations
-from barocard_training.regscore.refinement import compute_linear_predictor, fit_huber, round_weights
-from barocard_training.regscore.selection import (
+from barocard_training.regscore.refinement import fit_huber, round_weights
+from barocard_training.search.beam_search import SparseModel
+from barocard_training.search.branch_and_bound import choose_beam_width, solve_exact
+from barocard_training.search.gram import WORD_BITS, NormalEquations
+from barocard_training.search.products import compute_linear_predictor
+from barocard_training.search.selection import (
     BEAM_WIDTH,
     CROSS_VALIDATION_BEAM_WIDTH,
     RuleSelector,

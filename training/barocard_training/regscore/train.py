@@ -14,12 +14,12 @@ from barocard_training.data.folds import assign_folds, compute_out_of_fold_means
 from barocard_training.fitting.finalize import attach_provenance, calibrate
 from barocard_training.fitting.performance import ValidationPredictions
 from barocard_training.numerics.rounding import choose_decimal_places, round_significant
-from barocard_training.regscore.alternatives import find_alternatives
-from barocard_training.regscore.candidates import make_candidates
 from barocard_training.regscore.config import RegScoreConfig
 from barocard_training.regscore.fitter import FitResult, Hyperparameters, RuleFitter
-from barocard_training.regscore.selection import RuleSelector
-from barocard_training.regscore.terms import WeightedRule, build_rounded_card
+from barocard_training.search.alternatives import find_alternatives
+from barocard_training.search.candidates import make_candidates
+from barocard_training.search.selection import RuleSelector
+from barocard_training.search.terms import WeightedRule, build_rounded_card
 from barocard_training.threads import limit_blas_threads
 
 RULE_COUNTS = (1, 2, 3, 4, 5, 6, 8, 10, 12, 15, 20, 25, 30, 40, 50)

@@ -18,11 +18,11 @@ from barocard_training.classification import (
 from barocard_training.constraints import FeatureConstraints
 from barocard_training.data.cohort import Cohort
 from barocard_training.data.diagnostics import warn_training
-from barocard_training.regscore.alternatives import find_alternatives
-from barocard_training.regscore.candidates import make_candidates
-from barocard_training.regscore.selection import RuleSelector
 from barocard_training.riskscore.config import RiskScoreConfig
-from barocard_training.riskscore.fitter import Hyperparameters, RiskFitter
+from barocard_training.search.alternatives import find_alternatives
+from barocard_training.search.candidates import make_candidates
+from barocard_training.search.score_fitter import Hyperparameters, RiskFitter
+from barocard_training.search.selection import RuleSelector
 from barocard_training.threads import limit_blas_threads
 
 RULE_COUNTS = (1, 2, 3, 4, 5, 6, 8, 10, 12, 15, 20)

@@ -18,18 +18,18 @@ from barocard_scoring.schema.parsing import FloatArray
 from barocard_training.constraints import FeatureConstraints
 from barocard_training.data.cohort import Cohort
 from barocard_training.numerics.logistic import fit_logistic, sigmoid
-from barocard_training.regscore.beam_search import SparseModel
-from barocard_training.regscore.gram import WORD_BITS, IndexArray, NormalEquations, group_rows
-from barocard_training.regscore.refinement import compute_linear_predictor
-from barocard_training.regscore.selection import (
+from barocard_training.search.beam_search import SparseModel
+from barocard_training.search.gram import WORD_BITS, IndexArray, NormalEquations, group_rows
+from barocard_training.search.integer_points import round_points
+from barocard_training.search.layout import CardLayout
+from barocard_training.search.products import compute_linear_predictor
+from barocard_training.search.selection import (
     BEAM_WIDTH,
     CROSS_VALIDATION_BEAM_WIDTH,
     RuleSelector,
     exclude_columns,
     select_rules,
 )
-from barocard_training.riskscore.integer_points import round_points
-from barocard_training.riskscore.layout import CardLayout
 
 
 class Hyperparameters(NamedTuple):

@@ -17,7 +17,7 @@ from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from barocard_scoring.schema.parsing import FloatArray
-from barocard_training.regscore.compilation import kernel, subroutine
+from barocard_training.search.compilation import kernel, subroutine
 
 IndexArray = NDArray[np.int64]
 WordArray = NDArray[np.uint64]

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from barocard_scoring.schema.parsing import FloatArray
-from barocard_training.regscore.compilation import kernel, subroutine
-from barocard_training.regscore.gram import IndexArray, NormalEquations, WordArray
-from barocard_training.regscore.ridge import (
+from barocard_training.search.compilation import kernel, subroutine
+from barocard_training.search.gram import IndexArray, NormalEquations, WordArray
+from barocard_training.search.ridge import (
     MIN_NORM,
     MIN_RELATIVE_GAIN,
     NORM,

@@ -15,7 +15,7 @@ from barocard_training.data.cohort import Cohort
 from barocard_training.data.features import MIN_MISSING_COUNT
 from barocard_training.fitting.finalize import build_common_fields
 from barocard_training.numerics.rounding import round_to_step
-from barocard_training.regscore.conditions import Condition
+from barocard_training.search.conditions import Condition
 
 
 class WeightedRule(NamedTuple):

@@ -15,9 +15,9 @@ from barocard_scoring.models.terms import Term
 from barocard_scoring.schema.parsing import FloatArray
 from barocard_training.constraints import FeatureConstraints
 from barocard_training.data.cohort import Cohort
-from barocard_training.regscore.conditions import Condition
-from barocard_training.regscore.terms import FeatureBins, build_term, make_feature_bins
-from barocard_training.riskscore.integer_points import PointConstraints
+from barocard_training.search.conditions import Condition
+from barocard_training.search.integer_points import PointConstraints
+from barocard_training.search.terms import FeatureBins, build_term, make_feature_bins
 
 
 class _FeatureLayout(NamedTuple):

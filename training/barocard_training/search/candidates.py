@@ -11,8 +11,8 @@ from barocard_training.constraints import FeatureConstraints
 from barocard_training.data.binning import Bins
 from barocard_training.data.cohort import Cohort
 from barocard_training.data.features import MIN_MISSING_COUNT
-from barocard_training.regscore.conditions import Condition, generate_conditions
-from barocard_training.regscore.gram import (
+from barocard_training.search.conditions import Condition, generate_conditions
+from barocard_training.search.gram import (
     WORD_BITS,
     IndexArray,
     PackedDesignMatrix,

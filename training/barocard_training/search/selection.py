@@ -5,9 +5,9 @@ from collections.abc import Collection
 import numpy as np
 
 from barocard_scoring.schema.parsing import FloatArray
-from barocard_training.regscore.beam_search import SparseModel, run_beam_search
-from barocard_training.regscore.candidates import PADDING, Candidates
-from barocard_training.regscore.gram import IndexArray, NormalEquations, build_normal_equations
+from barocard_training.search.beam_search import SparseModel, run_beam_search
+from barocard_training.search.candidates import PADDING, Candidates
+from barocard_training.search.gram import IndexArray, NormalEquations, build_normal_equations
 
 BEAM_WIDTH = 10
 CROSS_VALIDATION_BEAM_WIDTH = 2

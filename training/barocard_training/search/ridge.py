@@ -15,8 +15,8 @@ from typing import NamedTuple
 import numpy as np
 
 from barocard_scoring.schema.parsing import FloatArray
-from barocard_training.regscore.compilation import kernel, subroutine
-from barocard_training.regscore.gram import (
+from barocard_training.search.compilation import kernel, subroutine
+from barocard_training.search.gram import (
     RUN_END,
     RUN_INDICATOR,
     RUN_START,

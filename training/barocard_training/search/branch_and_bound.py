@@ -15,9 +15,9 @@ import numpy as np
 from barocard_scoring.errors import ModelError
 from barocard_scoring.schema.parsing import FloatArray
 from barocard_scoring.utils.progress import track_progress
-from barocard_training.regscore.compilation import inline_subroutine, kernel, subroutine
-from barocard_training.regscore.gram import IndexArray, NormalEquations, compute_gram_row
-from barocard_training.regscore.ridge import COLLINEARITY_TOLERANCE, CROSS, MOMENT, NORM, fit_ridge
+from barocard_training.search.compilation import inline_subroutine, kernel, subroutine
+from barocard_training.search.gram import IndexArray, NormalEquations, compute_gram_row
+from barocard_training.search.ridge import COLLINEARITY_TOLERANCE, CROSS, MOMENT, NORM, fit_ridge
 
 MAX_COLUMNS = 8000
 RELATIVE_TOLERANCE = 1e-9  # as a fraction of the total sum of squares

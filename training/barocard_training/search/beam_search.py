@@ -13,10 +13,10 @@ from typing import NamedTuple
 import numpy as np
 
 from barocard_scoring.schema.parsing import FloatArray
-from barocard_training.regscore.compilation import kernel, subroutine
-from barocard_training.regscore.gram import IndexArray, NormalEquations, WordArray, compute_gram_row
-from barocard_training.regscore.local_search import run_local_search
-from barocard_training.regscore.ridge import (
+from barocard_training.search.compilation import kernel, subroutine
+from barocard_training.search.gram import IndexArray, NormalEquations, WordArray, compute_gram_row
+from barocard_training.search.local_search import run_local_search
+from barocard_training.search.ridge import (
     MIN_NORM,
     MIN_RELATIVE_GAIN,
     MOMENT,
