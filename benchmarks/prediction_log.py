@@ -15,8 +15,8 @@ import pandas as pd
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
-from barocard_registry.prediction_log.encryption import write_identity
 from barocard_scoring.models.bundled import load_mpap_card
+from barocard_service.prediction_log.encryption import write_identity
 from common import print_header, print_row, run_studies
 from server_setup import (
     API_KEY,

@@ -14,7 +14,7 @@ from barocard_scoring.errors import BarocardError
 from barocard_scoring.utils.terminal import escape_control_characters
 
 if TYPE_CHECKING:
-    from barocard_registry.prediction_log.reader import PredictionLog
+    from barocard_service.prediction_log.reader import PredictionLog
 
 DISAGREEMENT_EXIT_STATUS = 1
 
@@ -44,7 +44,7 @@ def generate_key(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="Where to write the private key.")],
 ) -> None:
     """Write a private key, and print the public one for BAROCARD_LOG_RECIPIENT."""
-    from barocard_registry.prediction_log.encryption import write_identity
+    from barocard_service.prediction_log.encryption import write_identity
 
     print(write_identity(file))
     io.print_to_stderr(f"Wrote {file}. Back it up: nothing else can read the log.")
@@ -66,8 +66,8 @@ def export_records(
     log: LogOption = None,
 ) -> None:
     """Join the logged records and their outcomes into a table to evaluate or train on."""
-    from barocard_registry.prediction_log.export import export_table
     from barocard_registry.reference import Reference
+    from barocard_service.prediction_log.export import export_table
 
     reference = Reference.parse(name)
     version = reference.version if isinstance(reference.version, int) else None
@@ -107,7 +107,7 @@ def replay(
 
     The exit status is 1 if the predictions differ.
     """
-    from barocard_registry.prediction_log.replay import replay_request
+    from barocard_service.prediction_log.replay import replay_request
 
     result = replay_request(_open_log(log, identity), barocard.Registry(registry), request_id)
     lines = map(escape_control_characters, _format_replay(result))
@@ -139,8 +139,8 @@ def delete_old_records(
 
 
 def _open_log(location: str | None, identity_path: Path | None = None) -> PredictionLog:
-    from barocard_registry.prediction_log.encryption import read_identities
-    from barocard_registry.prediction_log.reader import PredictionLog
+    from barocard_service.prediction_log.encryption import read_identities
+    from barocard_service.prediction_log.reader import PredictionLog
 
     if not location:
         raise BarocardError("name the prediction log with --log or BAROCARD_PREDICTION_LOG")

@@ -24,8 +24,8 @@ from barocard_service.inference.pacs import StudyFetcher
 from barocard_service.inference.poller import RegistryPoller
 from barocard_service.memory import compute_memory_budget
 from barocard_service.monitoring.audit_log import AuditLogger
-from barocard_service.pipeline.prediction_logger import PredictionLogger
 from barocard_service.pipeline.prediction_pipeline import PredictionPipeline
+from barocard_service.prediction_log.logger import PredictionLogger
 from barocard_service.settings import MIB, ServiceSettings
 
 _V2_MODEL_PATHS = "/v2/models/{name}", "/v2/models/{name}/versions/{version}"

@@ -18,7 +18,7 @@ from barocard_scoring.errors import BarocardError
 from barocard_scoring.models.onnx_session import verify_device
 from barocard_scoring.settings import get_settings
 from barocard_service.asgi.auth import Authenticator, is_loopback
-from barocard_service.pipeline.prediction_logger import validate_log_settings
+from barocard_service.prediction_log.logger import validate_log_settings
 from barocard_service.settings import ServiceSettings, load_settings
 
 _PATH_VARIABLES = (

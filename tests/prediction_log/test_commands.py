@@ -14,9 +14,9 @@ from typer.testing import CliRunner
 
 from barocard import Registry, RegScore
 from barocard.cli import app
-from barocard_registry.prediction_log.encryption import read_identities
 from barocard_scoring.errors import BarocardError
 from barocard_service.asgi import router
+from barocard_service.prediction_log.encryption import read_identities
 from support.cards import (
     POSITIVE_RECORD,
     make_card,

@@ -6,9 +6,9 @@ from random import Random
 
 import pytest
 
-from barocard_registry.prediction_log.replay import replay_request
 from barocard_scoring.errors import BarocardError
-from barocard_service.pipeline.prediction_logger import validate_log_settings
+from barocard_service.prediction_log.logger import validate_log_settings
+from barocard_service.prediction_log.replay import replay_request
 from barocard_service.settings import ServiceSettings
 from support.cards import POSITIVE_RECORD, make_card, make_numeric_feature, make_step_term
 from support.prediction_log import name_outcomes, run_in_process

@@ -7,8 +7,8 @@ import time
 import numpy as np
 import pytest
 
-from barocard_registry.prediction_log.replay import replay_request
 from barocard_service.pipeline import shadow
+from barocard_service.prediction_log.replay import replay_request
 from support.cards import POSITIVE_RECORD, make_card, make_numeric_feature, make_step_term
 from support.prediction_log import run_in_process
 from support.server import sum_metric

@@ -6,10 +6,10 @@ from contextlib import contextmanager
 import httpx
 import pandas as pd
 
-from barocard_registry.prediction_log.encryption import read_identities, write_identity
-from barocard_registry.prediction_log.export import export_table
-from barocard_registry.prediction_log.reader import PredictionLog
 from barocard_service.app import create_app
+from barocard_service.prediction_log.encryption import read_identities, write_identity
+from barocard_service.prediction_log.export import export_table
+from barocard_service.prediction_log.reader import PredictionLog
 from barocard_service.settings import ServiceSettings
 
 

@@ -7,18 +7,18 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from barocard_registry.prediction_log.entries import OutcomeEntry
-from barocard_registry.prediction_log.layout import REQUEST_ID_PATTERN, get_request_second
 from barocard_scoring.schema.columns import resolve_bounds
 from barocard_scoring.schema.parsing import FloatArray
 from barocard_scoring.schema.validation import FeatureValidator
 from barocard_service.api.json_parsing import read_json_records
 from barocard_service.api.schemas import MAX_RECORDS
 from barocard_service.asgi.request import Request
+from barocard_service.asgi.request_ids import REQUEST_ID_PATTERN, get_request_second
 from barocard_service.inference.predictor import Predictor
 from barocard_service.inference.records import RecordBatch, make_validation_error, validate_records
 from barocard_service.monitoring.outcomes import build_outcome_fields, record_outcomes
-from barocard_service.pipeline.prediction_logger import PredictionLogger
+from barocard_service.prediction_log.entries import OutcomeEntry
+from barocard_service.prediction_log.logger import PredictionLogger
 
 MAX_CLOCK_SKEW = timedelta(hours=1)
 

@@ -10,11 +10,11 @@ from pydantic import BaseModel
 from starlette.routing import compile_path
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from barocard_registry.prediction_log.layout import generate_request_ids
 from barocard_service.asgi.admission import AdmissionController
 from barocard_service.asgi.api_keys import KeyScope
 from barocard_service.asgi.auth import Authenticator, check_scope
 from barocard_service.asgi.request import Request
+from barocard_service.asgi.request_ids import generate_request_ids
 from barocard_service.asgi.responses import (
     FHIR_JSON,
     HTTPError,

@@ -11,7 +11,6 @@ from msgspec import Raw, Struct, json
 from numpy.typing import NDArray
 
 from barocard_registry.history import ModelVersion
-from barocard_registry.prediction_log.entries import RecordId, SegmentHeader
 from barocard_scoring.images.types import Preprocessing
 from barocard_scoring.models.base import FeatureHistogram, Model, Scores
 from barocard_scoring.rendering.html import render_fragment
@@ -43,7 +42,7 @@ class PredictionStruct(Struct, omit_defaults=True, gc=False, eq=False):
     terms: Sequence[Raw] | None = None
     unknowns: Sequence[Mapping[str, Any]] | None = None
     preview: Mapping[str, Any] | None = None
-    id: RecordId | None = None
+    id: str | int | float | None = None
 
 
 class PredictOptions(NamedTuple):
@@ -110,11 +109,6 @@ class Predictor(ABC):
             "html": render_fragment(self.model),
         }
         return json.encode(self.model_info | details)
-
-    @cached_property
-    def log_header_line(self) -> bytes:
-        """The first line of this version's segments in the prediction log."""
-        return json.encode(SegmentHeader.from_model(self.version, self.model)) + b"\n"
 
     def start_monitoring(self) -> None:
         """Create this version's value metrics. Only versions with an alias have them."""

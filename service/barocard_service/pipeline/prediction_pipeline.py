@@ -10,8 +10,8 @@ from barocard_service.asgi.request import Request
 from barocard_service.inference.model_cache import ModelCache
 from barocard_service.inference.predictor import PredictionStruct, PredictOptions, Predictor
 from barocard_service.inference.records import ID_FIELD, RecordBatch
-from barocard_service.pipeline.prediction_logger import PredictionLogger
 from barocard_service.pipeline.shadow import ShadowScorer
+from barocard_service.prediction_log.logger import PredictionLogger
 
 _ID_TYPES = str, int, float
 

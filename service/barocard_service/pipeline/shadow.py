@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from barocard_registry.prediction_log.entries import PredictionSummary
 from barocard_scoring.errors import ImageError, describe_crash
 from barocard_scoring.images.types import PreprocessedImage
 from barocard_scoring.models.base import Model, Scores
@@ -21,7 +20,8 @@ from barocard_service.inference.records import RecordBatch, concatenate_columns
 from barocard_service.memory import SHADOW_QUEUE_BYTES
 from barocard_service.monitoring import metrics
 from barocard_service.monitoring.shadow_differences import record_differences
-from barocard_service.pipeline.prediction_logger import PredictionLogger
+from barocard_service.prediction_log.entries import PredictionSummary
+from barocard_service.prediction_log.logger import PredictionLogger
 from barocard_service.settings import MIB, logger
 
 BATCH_DELAY_SECONDS = 0.02

@@ -1,4 +1,4 @@
-"""Request ids, and the keys of the log's objects.
+"""The keys of the log's objects.
 
 A request id includes the second in which the request arrived. The request's predictions, its
 shadow predictions and its later outcomes are all stored under that second. So a lookup lists one
@@ -6,18 +6,14 @@ hour, a join holds one second in memory, and deletion by age removes all three t
 """
 
 import re
-import secrets
-import time
-from collections.abc import Iterator
 from datetime import UTC, datetime
 from enum import StrEnum
-from itertools import count
 from typing import NamedTuple, Self
 
 from barocard_registry.reference import NAME_PATTERN
+from barocard_service.asgi.request_ids import get_request_second
 
 ROOT_PREFIX = "predictions"
-REQUEST_ID_PATTERN = re.compile("[0-9a-f]{12}-[0-9a-f]{8}-[0-9a-f]{1,16}")
 
 _KEY_PATTERN = re.compile(
     rf"{ROOT_PREFIX}/(?P<model>{NAME_PATTERN})/(?P<day>\d{{4}}-\d\d-\d\d)/(?P<hour>\d\d)/"
@@ -79,15 +75,3 @@ class LogKey(NamedTuple):
 def get_hour_prefix(model: str, second: int) -> str:
     """Return the prefix of a model's objects in the hour of the Unix time `second`."""
     return f"{ROOT_PREFIX}/{model}/{datetime.fromtimestamp(second, UTC):%Y-%m-%d/%H}"
-
-
-def generate_request_ids() -> Iterator[str]:
-    """Yield ids that no other worker yields."""
-    worker_id = secrets.token_hex(6)
-    for number in count(1):
-        yield f"{worker_id}-{int(time.time()):08x}-{number:x}"
-
-
-def get_request_second(request_id: str) -> int:
-    """Return the Unix time at which the request arrived."""
-    return int(request_id.split("-")[1], 16)

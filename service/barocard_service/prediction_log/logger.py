@@ -6,33 +6,37 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from time import time_ns
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from msgspec import json
 from msgspec.structs import replace
 
 from barocard_registry.object_store import ObjectStore
-from barocard_registry.prediction_log.encryption import Recipient, encrypt_lines, parse_recipients
-from barocard_registry.prediction_log.entries import (
-    OutcomeEntry,
-    PredictionEntry,
-    PredictionSummary,
-    ShadowEntry,
-)
-from barocard_registry.prediction_log.layout import LogKey, ObjectKind, get_request_second
 from barocard_scoring.errors import BarocardError, StoreError
 from barocard_scoring.images.types import PreprocessedImage
 from barocard_service.asgi.request import Request
+from barocard_service.asgi.request_ids import get_request_second
 from barocard_service.asgi.responses import HTTPError
 from barocard_service.inference.predictor import PredictionStruct, PredictOptions, Predictor
 from barocard_service.inference.records import RecordBatch
 from barocard_service.monitoring import metrics
-from barocard_service.pipeline.log_writer import LogWriter, SegmentGroup
+from barocard_service.prediction_log.encryption import Recipient, encrypt_lines, parse_recipients
+from barocard_service.prediction_log.entries import (
+    OutcomeEntry,
+    PredictionEntry,
+    PredictionSummary,
+    SegmentHeader,
+    ShadowEntry,
+)
+from barocard_service.prediction_log.layout import LogKey, ObjectKind
+from barocard_service.prediction_log.writer import LogWriter, SegmentGroup
 from barocard_service.settings import MIB, ServiceSettings, logger
 
 OUTCOME_THREAD_COUNT = 16
 MAX_SHADOW_BUFFER_FRACTION = 0.5  # the rest is kept for what was served
 
 _ENCODER = json.Encoder()
+_HEADER_LINES = WeakKeyDictionary[Predictor, bytes]()
 _PROBE_KEY = ".write-test"
 
 
@@ -164,7 +168,10 @@ def _encode_line(entry: Any) -> bytes:
 def _get_group(predictor: Predictor, kind: ObjectKind, request_id: str) -> SegmentGroup:
     version = predictor.version
     second = get_request_second(request_id)
-    return SegmentGroup(version.name, version.checksum, predictor.log_header_line, kind, second)
+    if predictor not in _HEADER_LINES:
+        _HEADER_LINES[predictor] = _encode_line(SegmentHeader.from_model(version, predictor.model))
+    header_line = _HEADER_LINES[predictor]
+    return SegmentGroup(version.name, version.checksum, header_line, kind, second)
 
 
 def _make_unavailable_error() -> HTTPError:

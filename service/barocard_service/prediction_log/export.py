@@ -14,20 +14,20 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from barocard_registry.prediction_log.entries import (
-    OutcomeEntry,
-    PredictionEntry,
-    PredictionSummary,
-    SegmentHeader,
-)
-from barocard_registry.prediction_log.layout import LogKey, ObjectKind
-from barocard_registry.prediction_log.reader import LaterEvents, PredictionLog, Segment
 from barocard_scoring.errors import NotFoundError, TableError
 from barocard_scoring.schema.columns import Feature
 from barocard_scoring.schema.parsing import parse_columns
 from barocard_scoring.tabular.csv_writer import encode_csv_header, write_csv
 from barocard_scoring.tabular.labeled_predictions import EXPORT_GROUP_COLUMN, EXPORT_MARKER_COLUMN
 from barocard_scoring.utils.atomic_io import open_atomic
+from barocard_service.prediction_log.entries import (
+    OutcomeEntry,
+    PredictionEntry,
+    PredictionSummary,
+    SegmentHeader,
+)
+from barocard_service.prediction_log.layout import LogKey, ObjectKind
+from barocard_service.prediction_log.reader import LaterEvents, PredictionLog, Segment
 
 ROWS_PER_CHUNK = 20_000
 MAX_ROUNDING_ERROR = 0.5  # a client may have stored the estimate as an integer

@@ -6,13 +6,13 @@ from typing import Any
 
 from msgspec import to_builtins
 
-from barocard_registry.prediction_log.entries import PredictionEntry
-from barocard_registry.prediction_log.layout import REQUEST_ID_PATTERN, get_request_second
-from barocard_registry.prediction_log.reader import PredictionLog, Segment
 from barocard_registry.registry import Registry
 from barocard_scoring.errors import BarocardError, NotFoundError, RegistryError
 from barocard_scoring.models.card import Card
 from barocard_scoring.schema.parsing import parse_columns
+from barocard_service.asgi.request_ids import REQUEST_ID_PATTERN, get_request_second
+from barocard_service.prediction_log.entries import PredictionEntry
+from barocard_service.prediction_log.reader import PredictionLog, Segment
 
 type JsonObject = dict[str, Any]
 

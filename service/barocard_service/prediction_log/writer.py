@@ -11,10 +11,10 @@ from time import monotonic, sleep
 from typing import NamedTuple
 
 from barocard_registry.object_store import ObjectStore
-from barocard_registry.prediction_log.encryption import Recipient, encrypt_lines
-from barocard_registry.prediction_log.layout import LogKey, ObjectKind
 from barocard_scoring.errors import describe_error
 from barocard_service.monitoring import metrics
+from barocard_service.prediction_log.encryption import Recipient, encrypt_lines
+from barocard_service.prediction_log.layout import LogKey, ObjectKind
 from barocard_service.settings import logger
 
 FLUSH_INTERVAL_SECONDS = 0.25

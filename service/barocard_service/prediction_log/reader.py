@@ -11,16 +11,16 @@ from typing import NamedTuple
 import msgspec
 
 from barocard_registry.object_store import ObjectStore
-from barocard_registry.prediction_log.encryption import Identity, decrypt_lines
-from barocard_registry.prediction_log.entries import (
+from barocard_scoring.errors import BarocardError
+from barocard_service.prediction_log.encryption import Identity, decrypt_lines
+from barocard_service.prediction_log.entries import (
     OutcomeEntry,
     PredictionEntry,
     PredictionSummary,
     SegmentHeader,
     ShadowEntry,
 )
-from barocard_registry.prediction_log.layout import ROOT_PREFIX, LogKey, ObjectKind, get_hour_prefix
-from barocard_scoring.errors import BarocardError
+from barocard_service.prediction_log.layout import ROOT_PREFIX, LogKey, ObjectKind, get_hour_prefix
 
 CONCURRENT_REQUEST_COUNT = 16
 

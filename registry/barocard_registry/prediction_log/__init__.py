@@ -1,1 +1,0 @@
-"""The encrypted log of served predictions: its format, and the means of reading it."""
