@@ -17,20 +17,24 @@ from barocard.cli import app
 from support.cards import make_synthetic_clinic
 
 TABLE_OPTIONS = "--encoding --decimal"
+GROUP_OPTIONS = "--group --no-group"
 COMMAND_OPTIONS = {
-    "train": "--out --target --method --like --all-fields --flag --sensitivity --cutoff --group "
+    "train": "--out --target --method --like --all-fields --flag --sensitivity --cutoff "
     "--ignore --schema --rules --bins --solver --time-limit --l2 --loss --require --rising "
-    "--falling --step --alternatives --positive --max-order --gamma --n-bins --image --size "
-    "--form --epochs --pretrain --no-pretrain --weights --field-of-view --seed --overwrite "
-    f"--registry --json {TABLE_OPTIONS}",
-    "refit": "--out --target --group --flag --sensitivity --cutoff --step --schema --seed "
-    f"--overwrite --registry --json {TABLE_OPTIONS}",
+    "--falling --step --alternatives --positive --max-points --max-order --gamma --n-bins --image "
+    "--size --form --epochs --pretrain --no-pretrain --weights --field-of-view --review --seed "
+    f"--overwrite --registry --json {GROUP_OPTIONS} {TABLE_OPTIONS}",
+    "refit": "--out --target --update --flag --sensitivity --cutoff --step --schema --seed "
+    f"--overwrite --registry --json {GROUP_OPTIONS} {TABLE_OPTIONS}",
     "predict": f"--out --registry {TABLE_OPTIONS}",
     "show": "--format --registry --json",
-    "evaluate": f"--target --group --by --seed --registry --json {TABLE_OPTIONS}",
-    "compare": "--target --method --rules --flag --group --ignore --schema --folds --seed "
-    f"--json {TABLE_OPTIONS}",
-    "report": f"--out --table --target --group --by --registry {TABLE_OPTIONS}",
+    "evaluate": f"--target --by --against --seed --registry --json {GROUP_OPTIONS} {TABLE_OPTIONS}",
+    "validate": "--site --target --by --ignore --schema --resamples --jobs --seed --registry "
+    f"--json {GROUP_OPTIONS} {TABLE_OPTIONS}",
+    "compare": "--target --method --rules --flag --ignore --schema --folds --seed --json "
+    f"{GROUP_OPTIONS} {TABLE_OPTIONS}",
+    "report": "--out --table --validate --site --against --target --by --ignore --schema "
+    f"--resamples --jobs --registry {GROUP_OPTIONS} {TABLE_OPTIONS}",
     "publish": "--reason --registry --json",
     "promote": f"--alias --table --group --force --reason --registry --json {TABLE_OPTIONS}",
     "rollback": "--alias --reason --registry --json",
@@ -42,6 +46,10 @@ COMMAND_OPTIONS = {
     "diff": f"--table --registry --json {TABLE_OPTIONS}",
     "serve": "--host --port --workers --registry",
     "example": "--patients --seed --overwrite",
+    "log keygen": "",
+    "log export": "--identity --out --from --to --log",
+    "log replay": "--identity --log --registry --json",
+    "log delete": "--older-than --log",
 }
 
 JSON_KEYS = {
@@ -58,26 +66,39 @@ JSON_KEYS = {
     "show card": "format kind target flag interval provenance features baseline terms",
     "compare clinic.csv --target pressure --rules 2 --folds 2": "measure means folds tests notes",
     "evaluate card clinic.csv": "model synthetic groups subgroups rows.used rows.refused "
-    "figures figures.mae.value figures.mae.low figures.mae.high figures.mae.trivial",
+    "figures figures.mae.value figures.mae.low figures.mae.high figures.mae.trivial kind",
+    "validate card clinic.csv --resamples 20 --jobs 1": "figures.mae.value "
+    "stability.features sample_size",
 }
 
 FLAG_PARAMETERS = "flag sensitivity cutoff schema random_state"
 PARAMETERS = {
     "RegScore": "n_rules solver time_limit bins l2 loss require exclude monotone step "
     f"alternatives {FLAG_PARAMETERS}",
-    "IntervalCodedScore": f"max_order gamma n_bins positive {FLAG_PARAMETERS}",
+    "RiskScore": "n_rules max_points l2 require exclude monotone alternatives positive "
+    f"{FLAG_PARAMETERS}",
+    "IntervalCodedScore": "max_order n_rules require exclude monotone gamma n_bins positive "
+    f"{FLAG_PARAMETERS}",
+    "RegScore.fit": "X y groups",
+    "RiskScore.fit": "X y groups",
+    "IntervalCodedScore.fit": "X y groups",
+    "TIPRegressor.fit": "X y groups",
     "TIPRegressor": "head image form size n_rules bins pretrain epochs weights field_of_view "
-    f"checkpoints {FLAG_PARAMETERS}",
+    f"checkpoints review {FLAG_PARAMETERS}",
     "compare": "X y groups method rules flag schema folds seed",
     "differ": "old new table",
-    "evaluate": "model table target group by seed",
+    "evaluate": "model table target group by against seed",
+    "validate": "model table target group site by ignore schema resamples n_jobs seed",
     "load": "model registry",
-    "refit": "card table target group flag sensitivity cutoff",
-    "report": "model table target group by",
+    "refit": "card table target group update flag sensitivity cutoff step schema seed",
+    "report": "model table target group by against validation",
     "Registry": "location",
     "Registry.publish": "model name reason",
     "Registry.promote": "reference alias table group reason force",
     "Registry.rollback": "name alias reason",
+    "Registry.unalias": "name alias reason",
+    "Registry.retire": "reference reason",
+    "Registry.recover": "name reason",
     "Registry.diff": "old new table",
     "Registry.load": "reference",
     "Registry.names": "",
@@ -90,11 +111,14 @@ PARAMETERS = {
 }
 
 EXPORTS = {
-    "barocard": "BarocardError Card IntervalCodedScore RegScore Registry Schema TIPRegressor "
-    "TrainingWarning compare differ evaluate load refit report",
+    "barocard": "BarocardError Card IntervalCodedScore RegScore Registry RiskScore Schema "
+    "TIPRegressor TrainingWarning compare differ evaluate load refit report validate",
     "barocard.plots": "agreement bland_altman calibration error_by_rules mean_weights roc "
-    "subgroups training_curves",
+    "subgroups training_curves decision_curve estimate_calibration feature_selection "
+    "prediction_stability sites",
 }
+
+PREDICTION_COLUMNS = "estimate low high range_low range_high flag probability warnings error"
 
 
 def list_key_paths(value):
@@ -138,7 +162,10 @@ def workspace(tmp_path, monkeypatch, clinic, estimator):
 
 @pytest.mark.parametrize("command", COMMAND_OPTIONS)
 def test_command_has_released_options(command):
-    parameters = typer.main.get_command(app).commands[command].params
+    node = typer.main.get_command(app)
+    for name in command.split():
+        node = node.commands[name]
+    parameters = node.params
     options = {name for option in parameters for name in (*option.opts, *option.secondary_opts)}
 
     assert options >= set(COMMAND_OPTIONS[command].split())
@@ -176,6 +203,19 @@ def test_regscore_has_released_attributes(estimator):
     assert not find_missing_attributes(estimator, names)
 
 
+def test_risk_score_has_released_attributes(clinic):
+    X, y = clinic
+    estimator = barocard.RiskScore(2).fit(X, y > 115)
+
+    assert not find_missing_attributes(estimator, "card_ model_ pool_ schema_ predict_proba")
+
+
+def test_predictions_have_released_columns(clinic, estimator):
+    X, _ = clinic
+
+    assert set(estimator.card_.predict(X)) >= set(PREDICTION_COLUMNS.split())
+
+
 def test_interval_coded_score_has_released_attributes(clinic):
     X, y = clinic
     estimator = barocard.IntervalCodedScore(max_order=1).fit(X[["age"]], y > 115)
@@ -191,7 +231,19 @@ def test_evaluation_has_released_attributes(clinic, estimator):
     X, y = clinic
     evaluation = barocard.evaluate(estimator.card_, X.assign(pressure=y))
 
-    assert not find_missing_attributes(evaluation, "figures")
+    assert not find_missing_attributes(evaluation, "figures kind subgroup_counts")
+
+
+def test_validation_has_released_attributes(clinic, estimator):
+    X, y = clinic
+    table = X.assign(pressure=y, hospital=[*"abcd"] * (len(y) // 4))
+    validation = barocard.validate(estimator.card_, table, site="hospital", resamples=20, n_jobs=1)
+
+    names = "nested figures stability sites heterogeneity shifted_sites sample_size"
+    assert not find_missing_attributes(validation, names)
+    assert not find_missing_attributes(
+        validation.stability, "features predictions unstable_features"
+    )
 
 
 def test_comparison_has_released_attributes(clinic):
