@@ -7,9 +7,10 @@ if TYPE_CHECKING:
     from barocard.loading import load
     from barocard_registry.diff import differ
     from barocard_registry.registry import Registry
-    from barocard_scoring.errors import BarocardError, TrainingWarning
+    from barocard_scoring.errors import BarocardError
     from barocard_scoring.models.card import Card
     from barocard_scoring.schema.columns import Schema
+    from barocard_training.errors import TrainingWarning
     from barocard_training.evaluation.compare import compare
     from barocard_training.evaluation.evaluate import evaluate
     from barocard_training.evaluation.report import report
@@ -49,7 +50,7 @@ _LAZY_IMPORTS = {
     "RiskScore": "barocard_training.riskscore.estimator",
     "Schema": "barocard_scoring.schema.columns",
     "TIPRegressor": "barocard_training.tip.estimator",
-    "TrainingWarning": "barocard_scoring.errors",
+    "TrainingWarning": "barocard_training.errors",
     "compare": "barocard_training.evaluation.compare",
     "differ": "barocard_registry.diff",
     "evaluate": "barocard_training.evaluation.evaluate",

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from barocard_registry.bundled import is_bundled_reference, load_bundled_model
+from barocard_registry.errors import NotFoundError
 from barocard_registry.registry import Registry
-from barocard_scoring.errors import NotFoundError
 from barocard_scoring.models.base import MODEL_FILE
 from barocard_scoring.models.loading import AnyModel, read_model
 

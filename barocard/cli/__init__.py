@@ -12,7 +12,8 @@ import typer
 
 from barocard.cli import evaluation, example, log, predict, refit, registry, serve, show, train
 from barocard.cli.io import print_to_stderr
-from barocard_scoring.errors import BarocardError, TrainingWarning, describe_crash
+from barocard_scoring.errors import BarocardError, describe_crash
+from barocard_training.errors import TrainingWarning
 
 GC_ALLOCATION_THRESHOLD = 100_000
 

@@ -9,7 +9,7 @@ import barocard
 from barocard.cli import io, options
 from barocard.cli.io import print_result
 from barocard.cli.options import JsonOption, RegistryOption
-from barocard_scoring.errors import RegistryError
+from barocard_registry.errors import RegistryError
 
 if TYPE_CHECKING:
     from barocard_registry.history import History, ModelVersion, RegistryEvent

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from barocard_scoring.errors import NotFoundError
+from barocard_registry.errors import NotFoundError
 from barocard_scoring.models import bundled
 from barocard_scoring.models.base import MODEL_FILE
 from barocard_scoring.models.loading import AnyModel, read_model

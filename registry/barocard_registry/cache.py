@@ -5,11 +5,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from barocard_registry.errors import RegistryError, StoreError
 from barocard_registry.history import History, ModelVersion, RegistryEvent
 from barocard_registry.model_files import download_model, get_file_key, read_file
 from barocard_registry.object_store import ObjectStore
 from barocard_registry.registry import Registry
-from barocard_scoring.errors import BarocardError, RegistryError, StoreError
+from barocard_scoring.errors import BarocardError
 from barocard_scoring.models.loading import AnyModel
 from barocard_scoring.utils.frozen_model import FrozenModel
 

@@ -12,11 +12,11 @@ from typing import NamedTuple, Self
 
 from platformdirs import user_data_path
 
-from barocard_registry.errors import HistoryConflictError
+from barocard_registry.errors import HistoryConflictError, RegistryError, StoreError
 from barocard_registry.history import Checksum, History
 from barocard_registry.object_store import ObjectStore
 from barocard_registry.reference import PRODUCTION
-from barocard_scoring.errors import ModelError, RegistryError, StoreError
+from barocard_scoring.errors import ModelError
 from barocard_scoring.utils.frozen_model import FrozenModel
 
 _PREFIX = "checkpoints"

@@ -5,12 +5,12 @@ from pathlib import Path
 from platformdirs import user_data_path
 
 from barocard_registry.bundled import BUNDLED_PREFIX, list_bundled_names, load_bundled_model
+from barocard_registry.errors import RegistryError
 from barocard_registry.event_log import EventLog
 from barocard_registry.history import History, RegistryEvent
 from barocard_registry.model_files import upload_model
 from barocard_registry.object_store import ObjectStore
 from barocard_registry.reference import PRODUCTION
-from barocard_scoring.errors import RegistryError
 
 _SEED_DETAILS = {"by": "barocard", "reason": "bundled"}
 _SEED_EVENT_COUNT = 2  # a publication and a promotion

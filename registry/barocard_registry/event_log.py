@@ -10,10 +10,11 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 from barocard_registry.checkpoints import Checkpoint, CheckpointStore
+from barocard_registry.errors import RegistryError
 from barocard_registry.history import History, RegistryEvent
 from barocard_registry.object_store import ObjectStore
 from barocard_registry.reference import NAME_PATTERN, check_name
-from barocard_scoring.errors import ModelError, RegistryError
+from barocard_scoring.errors import ModelError
 from barocard_scoring.utils.concurrency import map_in_threads
 
 READER_THREAD_COUNT = 16  # S3 requests are I/O-bound

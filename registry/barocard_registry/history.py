@@ -10,9 +10,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from barocard_registry.errors import RetiredError
+from barocard_registry.errors import NotFoundError, RegistryError, RetiredError
 from barocard_registry.reference import Reference
-from barocard_scoring.errors import NotFoundError, RegistryError
 from barocard_scoring.models.base import MODEL_FILE, check_format_version
 from barocard_scoring.utils.frozen_model import FrozenModel
 

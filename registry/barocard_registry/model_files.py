@@ -3,9 +3,9 @@
 from functools import partial
 from hashlib import sha256
 
+from barocard_registry.errors import RegistryError
 from barocard_registry.history import ModelVersion
 from barocard_registry.object_store import ObjectStore
-from barocard_scoring.errors import RegistryError
 from barocard_scoring.models.base import Model
 from barocard_scoring.models.loading import AnyModel, deserialize_model
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from obstore.exceptions import AlreadyExistsError, BaseError, PreconditionError
 from obstore.store import LocalStore, S3Store
 
-from barocard_scoring.errors import RegistryError, StoreError
+from barocard_registry.errors import RegistryError, StoreError
 
 READ_TIMEOUT = timedelta(seconds=10)
 DOWNLOAD_TIMEOUT = timedelta(hours=1)

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple, Self
 
-from barocard_scoring.errors import NotFoundError, RegistryError
+from barocard_registry.errors import NotFoundError, RegistryError
 
 PRODUCTION = "production"
 CANDIDATE = "candidate"

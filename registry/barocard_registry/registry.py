@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING
 from barocard_registry.bundled import is_bundled_reference, load_bundled_model
 from barocard_registry.default_registry import get_default_location, seed_bundled_cards
 from barocard_registry.diff import ModelDiff, differ
+from barocard_registry.errors import PromotionError, RegistryError, StoreError
 from barocard_registry.event_log import EventLog
 from barocard_registry.history import History, ModelVersion, RegistryEvent
 from barocard_registry.model_files import download_model, upload_model
 from barocard_registry.object_store import ObjectStore
 from barocard_registry.promotion_checks import find_breaking_changes, find_performance_regressions
 from barocard_registry.reference import CANDIDATE, PRODUCTION, Reference, check_alias, check_name
-from barocard_scoring.errors import BarocardError, PromotionError, RegistryError, StoreError
+from barocard_scoring.errors import BarocardError
 from barocard_scoring.models.base import Model
 from barocard_scoring.models.loading import AnyModel, read_model
 

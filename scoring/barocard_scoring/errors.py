@@ -31,33 +31,6 @@ class PacsTimeoutError(PacsError):
     """The PACS is too slow."""
 
 
-class RegistryError(BarocardError):
-    """The registry cannot be read or written, or its content is corrupt."""
-
-
-class StoreError(RegistryError):
-    """The directory or bucket is unreachable."""
-
-
-class PromotionError(RegistryError):
-    """A promotion is rejected. The arguments are the version, the current one and failed checks."""
-
-    def __str__(self) -> str:
-        version, current_version, failed_checks = self.args
-        return (
-            f"{version} cannot replace {current_version}: {'; '.join(failed_checks)}. "
-            "To override these checks, give --force and a --reason"
-        )
-
-
-class NotFoundError(RegistryError):
-    """The registry has no such model, version or alias."""
-
-
-class TrainingWarning(UserWarning):
-    """Training made a decision about the table that the user should review."""
-
-
 def describe_crash(error: BaseException) -> str:
     """Return the type and location of an unexpected error. Its message may quote a value."""
     frames = traceback.extract_tb(error.__traceback__)[-4:]

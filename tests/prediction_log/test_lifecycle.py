@@ -11,7 +11,7 @@ import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
 from barocard import Registry, RegScore
-from barocard_scoring.errors import NotFoundError
+from barocard_registry.errors import NotFoundError
 from support.cards import POSITIVE_RECORD, make_synthetic_clinic
 from support.cli import run_cli
 from support.prediction_log import LogFixture, name_outcomes

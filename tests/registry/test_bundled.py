@@ -5,8 +5,8 @@ import pytest
 
 from barocard import BarocardError, Registry, load
 from barocard_registry import bundled
+from barocard_registry.errors import StoreError
 from barocard_registry.object_store import ObjectStore
-from barocard_scoring.errors import StoreError
 from support.registry import make_constant_card
 
 

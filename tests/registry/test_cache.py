@@ -5,9 +5,9 @@ import pytest
 
 from barocard import BarocardError, Registry
 from barocard_registry.cache import RegistryCache
+from barocard_registry.errors import StoreError
 from barocard_registry.model_files import get_file_key
 from barocard_registry.object_store import ObjectStore
-from barocard_scoring.errors import StoreError
 from support.registry import promote_cards
 
 

@@ -6,8 +6,8 @@ import shutil
 import pytest
 
 from barocard import BarocardError, Registry
+from barocard_registry.errors import StoreError
 from barocard_registry.object_store import ObjectStore
-from barocard_scoring.errors import StoreError
 from support.cli import run_cli
 
 

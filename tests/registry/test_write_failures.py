@@ -9,8 +9,8 @@ import pytest
 from barocard import Registry
 from barocard_registry import object_store
 from barocard_registry.checkpoints import CheckpointStore
+from barocard_registry.errors import StoreError
 from barocard_registry.object_store import ObjectStore
-from barocard_scoring.errors import StoreError
 from support.registry import promote_cards
 from support.storage import run_proxy
 

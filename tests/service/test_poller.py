@@ -7,8 +7,8 @@ import pytest
 
 from barocard import Registry
 from barocard_registry.cache import RegistryCache
+from barocard_registry.errors import StoreError
 from barocard_registry.object_store import ObjectStore
-from barocard_scoring.errors import StoreError
 from barocard_service.inference.card_predictor import CardPredictor
 from barocard_service.inference.poller import RegistryPoller
 

@@ -3,7 +3,7 @@
 import pytest
 
 from barocard import Card, Registry, RegScore, Schema
-from barocard_scoring.errors import PromotionError
+from barocard_registry.errors import PromotionError
 from barocard_scoring.schema.columns import Coding
 from barocard_training.methods import build_retraining_schema
 from support.cards import make_synthetic_clinic

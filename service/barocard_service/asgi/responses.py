@@ -6,14 +6,8 @@ from typing import NamedTuple
 
 from pydantic_core import to_json
 
-from barocard_registry.errors import RetiredError
-from barocard_scoring.errors import (
-    BarocardError,
-    NotFoundError,
-    PacsError,
-    PacsTimeoutError,
-    describe_crash,
-)
+from barocard_registry.errors import NotFoundError, RetiredError
+from barocard_scoring.errors import BarocardError, PacsError, PacsTimeoutError, describe_crash
 from barocard_service.settings import logger
 
 JSON = "application/json"

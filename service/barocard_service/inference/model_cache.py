@@ -4,9 +4,9 @@ import asyncio
 
 from cachetools import LRUCache
 
+from barocard_registry.errors import NotFoundError
 from barocard_registry.history import ModelVersion
 from barocard_registry.reference import PRODUCTION, Reference
-from barocard_scoring.errors import NotFoundError
 from barocard_service.asgi.admission import WorkQueue
 from barocard_service.asgi.api_keys import Client
 from barocard_service.asgi.request import Request

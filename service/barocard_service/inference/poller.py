@@ -10,9 +10,10 @@ from weakref import WeakValueDictionary
 
 from barocard_registry.cache import CachedRegistry, RegistryCache
 from barocard_registry.checkpoints import Checkpoint
+from barocard_registry.errors import RegistryError, StoreError
 from barocard_registry.history import History, ModelVersion
 from barocard_registry.registry import Registry
-from barocard_scoring.errors import BarocardError, RegistryError, StoreError, describe_error
+from barocard_scoring.errors import BarocardError, describe_error
 from barocard_scoring.models.loading import AnyModel
 from barocard_service.inference.predictor import Predictor
 from barocard_service.inference.snapshot import ModelState, RegistrySnapshot

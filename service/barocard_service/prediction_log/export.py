@@ -14,7 +14,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from barocard_scoring.errors import NotFoundError, TableError
+from barocard_registry.errors import NotFoundError
+from barocard_scoring.errors import TableError
 from barocard_scoring.schema.columns import Feature
 from barocard_scoring.schema.parsing import parse_columns
 from barocard_scoring.tabular.csv_writer import encode_csv_header, write_csv

@@ -11,8 +11,9 @@ from weakref import WeakKeyDictionary
 from msgspec import json
 from msgspec.structs import replace
 
+from barocard_registry.errors import StoreError
 from barocard_registry.object_store import ObjectStore
-from barocard_scoring.errors import BarocardError, StoreError
+from barocard_scoring.errors import BarocardError
 from barocard_scoring.images.types import PreprocessedImage
 from barocard_service.asgi.request import Request
 from barocard_service.asgi.request_ids import get_request_second

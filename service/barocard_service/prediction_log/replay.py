@@ -6,8 +6,9 @@ from typing import Any
 
 from msgspec import to_builtins
 
+from barocard_registry.errors import NotFoundError, RegistryError
 from barocard_registry.registry import Registry
-from barocard_scoring.errors import BarocardError, NotFoundError, RegistryError
+from barocard_scoring.errors import BarocardError
 from barocard_scoring.models.card import Card
 from barocard_scoring.schema.parsing import parse_columns
 from barocard_service.asgi.request_ids import REQUEST_ID_PATTERN, get_request_second

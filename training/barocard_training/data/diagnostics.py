@@ -2,7 +2,7 @@
 
 import warnings
 
-from barocard_scoring.errors import TrainingWarning
+from barocard_training.errors import TrainingWarning
 
 
 def warn_training(message: str) -> None:
