@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from barocard.loading import load
+    from barocard.registry import Registry
     from barocard_registry.diff import differ
-    from barocard_registry.registry import Registry
     from barocard_scoring.errors import BarocardError
     from barocard_scoring.models.card import Card
     from barocard_scoring.schema.columns import Schema
@@ -46,7 +46,7 @@ _LAZY_IMPORTS = {
     "Card": "barocard_scoring.models.card",
     "IntervalCodedScore": "barocard_training.ics.estimator",
     "RegScore": "barocard_training.regscore.estimator",
-    "Registry": "barocard_registry.registry",
+    "Registry": "barocard.registry",
     "RiskScore": "barocard_training.riskscore.estimator",
     "Schema": "barocard_scoring.schema.columns",
     "TIPRegressor": "barocard_training.tip.estimator",

@@ -1,22 +1,13 @@
-"""The checks that a version must pass to replace another: compatibility and performance."""
+"""The check that a version is compatible with the clients of the one that it replaces."""
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable, Iterator
 
-import numpy as np
-from numpy.typing import NDArray
-
-from barocard_scoring.errors import TableError
 from barocard_scoring.models.base import Model
 from barocard_scoring.models.image_model import ImageModel
 from barocard_scoring.schema.columns import Feature, resolve_bounds
-from barocard_scoring.schema.parsing import FloatArray
 
-if TYPE_CHECKING:
-    import pandas as pd
-
-SIGNIFICANCE_LEVEL = 0.05
-MIN_PATIENT_COUNT = 10
+type PromotionCheck = Callable[[Model, Model], Iterable[str]]
+"""A function of the current model and the new one, which describes each failure."""
 
 
 def find_breaking_changes(old: Model, new: Model) -> Iterator[str]:
@@ -36,74 +27,6 @@ def find_breaking_changes(old: Model, new: Model) -> Iterator[str]:
             yield from _find_feature_restrictions(old_features[feature.name], feature)
         else:
             yield f"it requires a new field, {feature.name}"
-
-
-def find_performance_regressions(
-    old: Model, new: Model, table: pd.DataFrame, group: str | None
-) -> Iterator[str]:
-    """Describe each way in which `new` performs worse than `old` on `table`.
-
-    Losses are compared by a one-sided paired t-test, clustered by the column `group`.
-
-    Raises
-    ------
-    TableError
-        If fewer than MIN_PATIENT_COUNT patients have a target value and both estimates.
-    """
-    # Imported here because it needs pandas, which serving does not install.
-    from barocard_scoring.tabular.labeled_predictions import (
-        find_group_column,
-        find_groups,
-        predict_with_targets,
-    )
-
-    before = predict_with_targets(old, table)
-    after = predict_with_targets(new, table, old.target.name)
-    lost_count = int(np.sum(before.is_usable & ~after.is_usable))
-    if lost_count:
-        yield f"it gives no estimate for {lost_count:,} row(s) of the table that have one now"
-
-    is_paired = before.is_usable & after.is_usable
-    groups = find_groups(new, table, group or find_group_column(old, table))
-    patient_ids = np.flatnonzero(is_paired) if groups is None else groups[is_paired]
-    patients, patient_indices = np.unique(patient_ids, return_inverse=True)
-    if len(patients) < MIN_PATIENT_COUNT:
-        raise TableError(
-            f"the table must have at least {MIN_PATIENT_COUNT} patients with a target value and "
-            f"estimates from both versions, got {len(patients)}"
-        )
-
-    y = before.y[is_paired]
-    if not (old.link_function.estimates_target or new.link_function.estimates_target):
-        metric = "Brier score"
-        is_positive = old.flag.evaluate_condition(y) if old.flag else y
-        old_losses = np.square(before.scores.probability[is_paired] - is_positive)
-        new_losses = np.square(after.scores.probability[is_paired] - is_positive)
-    else:
-        metric = "mean absolute error"
-        old_losses = np.abs(before.scores.estimate[is_paired] - y)
-        new_losses = np.abs(after.scores.estimate[is_paired] - y)
-
-    p_value = _compute_p_value(new_losses - old_losses, patient_indices)
-    if p_value < SIGNIFICANCE_LEVEL:
-        yield (
-            f"its {metric} on the table is {new_losses.mean():.4g}, against "
-            f"{old_losses.mean():.4g} (p = {p_value:.2g}, {len(y):,} rows)"
-        )
-
-
-def _compute_p_value(differences: FloatArray, cluster_indices: NDArray[np.intp]) -> float:
-    """Test whether the mean of `differences` is positive, with a cluster-robust standard error."""
-    from scipy.special import stdtr  # serving does not install SciPy
-
-    mean = differences.mean()
-    cluster_residuals = np.bincount(cluster_indices, differences - mean)
-    cluster_count = len(cluster_residuals)
-    variance_of_sum = np.sum(cluster_residuals**2) * cluster_count / (cluster_count - 1)
-    standard_error = np.sqrt(variance_of_sum) / len(differences)
-
-    t_statistic = mean / max(standard_error, 1e-300)
-    return float(stdtr(cluster_count - 1, -t_statistic))
 
 
 def _describe_interface(model: Model) -> dict[str, str | None]:

@@ -1,6 +1,7 @@
 """Publish, promote, roll back, retire and load versions of models."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,7 +13,7 @@ from barocard_registry.event_log import EventLog
 from barocard_registry.history import History, ModelVersion, RegistryEvent
 from barocard_registry.model_files import download_model, upload_model
 from barocard_registry.object_store import ObjectStore
-from barocard_registry.promotion_checks import find_breaking_changes, find_performance_regressions
+from barocard_registry.promotion_checks import PromotionCheck, find_breaking_changes
 from barocard_registry.reference import CANDIDATE, PRODUCTION, Reference, check_alias, check_name
 from barocard_scoring.errors import BarocardError
 from barocard_scoring.models.base import Model
@@ -98,8 +99,7 @@ class Registry:
         reference: str | ModelVersion,
         alias: str = PRODUCTION,
         *,
-        table: pd.DataFrame | None = None,
-        group: str | None = None,
+        checks: Sequence[PromotionCheck] = (),
         reason: str = "",
         force: bool = False,
     ) -> ModelVersion:
@@ -111,10 +111,8 @@ class Registry:
             The version to promote: `NAME@NUMBER` or `NAME@ALIAS`.
         alias : str, default="production"
             The alias to set.
-        table : DataFrame, optional
-            Records with target values. A version that is significantly worse on them is rejected.
-        group : str, optional
-            The column of `table` that identifies patients. The default is the one from training.
+        checks : sequence of PromotionCheck
+            The checks to run besides compatibility. They also apply to a candidate.
         reason : str, optional
             A note for the history. Required with `force`.
         force : bool, default=False
@@ -151,7 +149,7 @@ class Registry:
             has_clients = alias in aliases and alias != CANDIDATE
             current_number = aliases.get(alias if has_clients else PRODUCTION)
             current_version = history.versions[current_number] if current_number else None
-            failed_checks = self._run_checks(current_version, model, has_clients, table, group)
+            failed_checks = self._run_checks(current_version, model, has_clients, checks)
             if failed_checks and not force:
                 raise PromotionError(str(version), str(current_version), failed_checks)
             return RegistryEvent.create(
@@ -397,27 +395,23 @@ class Registry:
         current_version: ModelVersion | None,
         new: Model,
         has_clients: bool,
-        table: pd.DataFrame | None,
-        group: str | None,
+        checks: Sequence[PromotionCheck],
     ) -> list[str]:
         """Return the promotion checks that `new` fails against `current_version`."""
-        if not has_clients and table is None:
+        if not has_clients and not checks:
             return []
 
         try:
-            # Without a current version, comparing `new` with itself still validates the table.
+            # Without a current version, comparing `new` with itself still tests a check's input.
             old = self.load(current_version) if current_version else new
         except StoreError:
             raise
         except BarocardError:
             return [f"{current_version} cannot be loaded, so the two cannot be compared"]
 
-        failed_checks: list[str] = []
         if has_clients:
-            failed_checks += find_breaking_changes(old, new)
-        if table is not None:
-            failed_checks += find_performance_regressions(old, new, table, group)
-        return failed_checks
+            checks = [find_breaking_changes, *checks]
+        return [failure for check in checks for failure in check(old, new)]
 
 
 def _check_reason(reason: str, operation: str) -> None:

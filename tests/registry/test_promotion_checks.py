@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from barocard import BarocardError, RegScore
-from barocard_registry.promotion_checks import find_performance_regressions
+from barocard_training.evaluation.promotion import find_performance_regressions
 from support.cards import make_card, make_categorical_feature, make_synthetic_clinic
 from support.registry import AGE, FLAG, make_age_card
 

@@ -26,8 +26,8 @@ from barocard_training.fitting.finalize import (
     calibrate_score,
 )
 from barocard_training.fitting.performance import ValidationPredictions
-from barocard_training.metrics import compute_auc
 from barocard_training.numerics.rounding import round_significant
+from barocard_training.statistics.metrics import compute_auc
 
 MIN_CLASS_SIZE = 3
 AUC_TOLERANCE = 0.005

@@ -23,7 +23,7 @@ from barocard_training.data.training_input import InputChecks, TrainingInput
 from barocard_training.evaluation.baselines import make_baselines
 from barocard_training.evaluation.comparison_result import COLUMN_LABELS, Comparison
 from barocard_training.methods import build_cohort, fit_cards, make_config
-from barocard_training.metrics import WeightedMetrics
+from barocard_training.statistics.metrics import WeightedMetrics
 
 METHODS = ("regscore", "riskscore", "ics")
 REGSCORE_SIZES = (5, 20, 50)

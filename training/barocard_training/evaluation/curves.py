@@ -6,7 +6,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from barocard_scoring.schema.parsing import FloatArray
 from barocard_training.evaluation.sample import PredictionSample, compute_percentile_interval
-from barocard_training.metrics import ValueBins
+from barocard_training.statistics.metrics import ValueBins
 
 LOWESS_SPAN = 2 / 3
 MAX_BIN_COUNT = 256

@@ -24,7 +24,7 @@ from barocard_training.evaluation.sample import (
     compute_percentile_interval,
     stack_metrics,
 )
-from barocard_training.metrics import WeightedMetrics
+from barocard_training.statistics.metrics import WeightedMetrics
 
 PAIRED_METRICS = ("mae", "rmse", "bias", "auc", "sensitivity", "specificity", "brier")
 

@@ -26,7 +26,7 @@ from barocard_training.evaluation.metric_format import (
 from barocard_training.evaluation.paired import PairedComparison
 from barocard_training.evaluation.sample import PredictionSample, bootstrap_metrics
 from barocard_training.evaluation.subgroups import RowMasks
-from barocard_training.metrics import to_log_odds
+from barocard_training.statistics.metrics import to_log_odds
 
 MIN_RELIABLE_PATIENT_COUNT = 20
 MIN_RELIABLE_EVENT_COUNT = 100

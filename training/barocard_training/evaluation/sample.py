@@ -12,7 +12,7 @@ from barocard_scoring.models.base import Model, Scores
 from barocard_scoring.schema.parsing import FloatArray
 from barocard_scoring.utils.progress import track_progress
 from barocard_training.evaluation.metric_format import METRIC_LABELS, get_null_model_metrics
-from barocard_training.metrics import WeightedMetrics
+from barocard_training.statistics.metrics import WeightedMetrics
 
 MAX_RESAMPLES = 1000
 MIN_RESAMPLES = 200

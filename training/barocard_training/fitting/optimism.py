@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from barocard_scoring.schema.parsing import FloatArray
-from barocard_training.metrics import MetricArrays
+from barocard_training.statistics.metrics import MetricArrays
 
 RESAMPLE_COUNT = 400
 MAX_BLOCKS = 200

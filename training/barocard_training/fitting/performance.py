@@ -19,7 +19,7 @@ from barocard_training.fitting.optimism import (
     FlagRule,
     estimate_corrections,
 )
-from barocard_training.metrics import WeightedMetrics
+from barocard_training.statistics.metrics import WeightedMetrics
 
 STORED_METRICS = (
     *("mae", "mae_of_mean", "mae_of_median", "rmse", "rmse_of_mean", "r", "auc", "prevalence"),

@@ -31,7 +31,7 @@ from barocard_training.evaluation.plots.style import (
     truncate_label,
 )
 from barocard_training.evaluation.result import STRATEGY_LABELS, Evaluation
-from barocard_training.metrics import is_higher_positive
+from barocard_training.statistics.metrics import is_higher_positive
 
 HISTOGRAM_BIN_COUNT = 30
 HISTOGRAM_HEIGHT = 0.1  # as a fraction of the axes

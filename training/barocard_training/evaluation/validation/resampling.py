@@ -20,7 +20,7 @@ from barocard_training.data.cohort import MIN_ROWS, Cohort
 from barocard_training.data.folds import assign_folds
 from barocard_training.evaluation.sample import PredictionSample
 from barocard_training.methods import fit_cards
-from barocard_training.metrics import to_log_odds
+from barocard_training.statistics.metrics import to_log_odds
 
 type Indices = NDArray[np.intp]
 

@@ -13,8 +13,11 @@ from scipy.sparse import csr_array
 
 from barocard_scoring.models.base import Model, Scores
 from barocard_scoring.schema.parsing import FloatArray
-from barocard_training.calibration_metrics import fit_calibration_intercept, fit_calibration_slope
 from barocard_training.numerics.logistic import log_loss
+from barocard_training.statistics.calibration import (
+    fit_calibration_intercept,
+    fit_calibration_slope,
+)
 
 MAX_RISK_BIN_COUNT = 64
 MIN_PROBABILITY = 1e-9

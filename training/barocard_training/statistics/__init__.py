@@ -1,0 +1,1 @@
+"""Statistics on arrays: metrics under weights, the cluster bootstrap, and tests."""
