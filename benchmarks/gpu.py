@@ -20,7 +20,7 @@ import torch
 from barocard import BarocardError
 from barocard_scoring.images.file_loading import ImageFile
 from barocard_scoring.images.preprocessing import preprocess_image
-from barocard_scoring.models.onnx_session import verify_device
+from barocard_scoring.utils.onnx_runtime import verify_device
 from barocard_training.tip.export import TOLERANCE
 from common import print_header, print_row
 from images import SyntheticCohort

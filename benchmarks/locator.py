@@ -19,8 +19,8 @@ from barocard_scoring.images.nifti import NiftiStack
 from barocard_scoring.images.preprocessing import preprocess_image
 from barocard_scoring.images.segmentation import PIXEL_SPACING_MM, load_segmenter
 from barocard_scoring.images.types import LATEST_LOCATOR, Preprocessing
-from barocard_training.locator.dataset import Patient, read_patients
-from barocard_training.locator.overload import CAVITY_LABEL
+from scripts.locator.dataset import Patient, read_patients
+from scripts.locator.overload import CAVITY_LABEL
 
 FRAME_COUNT = 20
 ROTATION_COUNT = 2

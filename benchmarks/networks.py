@@ -10,7 +10,7 @@ from timeit import repeat
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from barocard_scoring.models.onnx_session import OnnxSession
+from barocard_scoring.utils.onnx_runtime import OnnxSession
 from barocard_training.tip.config import TipConfig
 from barocard_training.tip.dataset import augment_images
 from barocard_training.tip.export import export_network

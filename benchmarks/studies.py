@@ -26,10 +26,10 @@ from barocard_scoring.images.segmentation import PIXEL_SPACING_MM, Segmentation
 from barocard_scoring.images.types import LATEST_LOCATOR
 from barocard_scoring.models.network_inputs import encode_inputs
 from barocard_scoring.schema.parsing import extract_columns, parse_columns
-from barocard_training.locator.network import VentricleUNet
 from common import get_data_directory, print_header, print_row, run_studies
 from images import SyntheticCohort
 from networks import Workload
+from scripts.locator.network import VentricleUNet
 from server_setup import (
     DIRECTORY,
     REGISTRY,

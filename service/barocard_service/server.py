@@ -15,8 +15,8 @@ from barocard_registry.object_store import ObjectStore
 from barocard_registry.registry import REGISTRY_VARIABLE, Registry
 from barocard_scoring.dicomweb.types import TOKEN_FILE_VARIABLE, load_pacs_config
 from barocard_scoring.errors import BarocardError
-from barocard_scoring.models.onnx_session import verify_device
 from barocard_scoring.settings import get_settings
+from barocard_scoring.utils.onnx_runtime import verify_device
 from barocard_service.asgi.auth import Authenticator, is_loopback
 from barocard_service.prediction_log.logger import validate_log_settings
 from barocard_service.settings import ServiceSettings, load_settings

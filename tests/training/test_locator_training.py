@@ -6,10 +6,10 @@ import torch
 
 from barocard_scoring.images.cine import Cine
 from barocard_scoring.images.segmentation import Segmenter
-from barocard_training.locator import trainer
-from barocard_training.locator.dataset import Example, read_patients
-from barocard_training.locator.network import export_network
-from barocard_training.locator.overload import CAVITY_LABEL, WALL_LABEL, draw_pressure_overload
+from scripts.locator import trainer
+from scripts.locator.dataset import Example, read_patients
+from scripts.locator.network import export_network
+from scripts.locator.overload import CAVITY_LABEL, WALL_LABEL, draw_pressure_overload
 
 
 @pytest.fixture

@@ -4,14 +4,14 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 from importlib.resources import files
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from barocard_scoring.images.cine import Cine, Pixels, Vectors
 from barocard_scoring.images.types import LATEST_LOCATOR
 from barocard_scoring.utils.concurrency import map_in_threads
-from barocard_scoring.utils.onnx_runtime import import_onnxruntime
+from barocard_scoring.utils.onnx_runtime import OnnxSession
 
 PIXEL_SPACING_MM = 2.5
 PIXEL_AREA_CM2 = (PIXEL_SPACING_MM / 10) ** 2
@@ -34,11 +34,7 @@ class Segmenter:
     """
 
     def __init__(self, network: bytes) -> None:
-        runtime = import_onnxruntime()
-        options = runtime.SessionOptions()
-        options.intra_op_num_threads = 1
-        options.log_severity_level = 4
-        self._session: Any = runtime.InferenceSession(network, options, ["CPUExecutionProvider"])
+        self._session = OnnxSession(network, "cpu", thread_count=1)
 
     def segment(self, cines: Iterable[Cine], size: int, center_mm: Vectors) -> Segmentation:
         """Segment views of `size` pixels around `center_mm`, for all frames of `cines` in order.
@@ -58,7 +54,7 @@ class Segmenter:
 
     def _segment_views(self, views: Pixels) -> Segmentation:
         """Run the network on `views` (frames, size, size)."""
-        (logits,) = self._session.run(None, {"frames": views[:, None]})
+        (logits,) = self._session.run({"frames": views[:, None]})
         probabilities = np.nan_to_num(0.5 + 0.5 * np.tanh(logits / 2))  # the logistic function
         return Segmentation(views, probabilities[:, 0], probabilities[:, 1])
 

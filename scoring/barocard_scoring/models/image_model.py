@@ -17,11 +17,11 @@ from barocard_scoring.errors import ImageError, ModelError
 from barocard_scoring.images.types import PreprocessedImage, Preprocessing
 from barocard_scoring.models.base import Model, Scores
 from barocard_scoring.models.network_inputs import NetworkInput, encode_inputs
-from barocard_scoring.models.onnx_session import CUDA_BATCH_SIZES, OnnxSession
 from barocard_scoring.schema.columns import Name
 from barocard_scoring.schema.parsing import FloatArray
 from barocard_scoring.schema.validation import FeatureValidator
 from barocard_scoring.utils.frozen_model import FrozenModel, Number
+from barocard_scoring.utils.onnx_runtime import CUDA_BATCH_SIZES, OnnxSession
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 
 from barocard import BarocardError, TIPRegressor
-from barocard_scoring.models.onnx_session import OnnxSession
+from barocard_scoring.utils.onnx_runtime import OnnxSession
 
 pytestmark = pytest.mark.usefixtures("tiny_architecture")
 requires_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")

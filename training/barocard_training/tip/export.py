@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from barocard_scoring.errors import ModelError
 from barocard_scoring.models.image_model import MAX_BATCH_SIZE
-from barocard_scoring.models.onnx_session import OnnxSession
+from barocard_scoring.utils.onnx_runtime import OnnxSession
 from barocard_training.tip.dataset import TensorBatch
 from barocard_training.tip.embedding import EmbeddingDistance, compute_embedding
 from barocard_training.tip.heads import Network

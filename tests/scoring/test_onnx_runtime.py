@@ -7,8 +7,7 @@ import onnx
 import pytest
 
 from barocard import BarocardError
-from barocard_scoring.models.onnx_session import PROBE_FILE, verify_device
-from barocard_scoring.utils.onnx_runtime import import_onnxruntime
+from barocard_scoring.utils.onnx_runtime import PROBE_FILE, import_onnxruntime, verify_device
 
 PROBE_SOURCE = """
 <ir_version: 10, opset_import: ["" : 20]>
@@ -111,5 +110,5 @@ def test_verify_device_silent_cpu_fallback_raises(session_class, monkeypatch):
 
 
 def test_probe_file_matches_its_source():
-    content = files("barocard_scoring.models").joinpath(PROBE_FILE).read_bytes()
+    content = files("barocard_scoring.utils").joinpath(PROBE_FILE).read_bytes()
     assert onnx.load_from_string(content) == onnx.parser.parse_model(PROBE_SOURCE)

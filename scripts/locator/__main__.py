@@ -1,13 +1,13 @@
-"""Train the ventricle network: `python -m barocard_training.locator STACKS OUTPUT.onnx`."""
+"""Train the ventricle network: `python -m scripts.locator STACKS OUTPUT.onnx`."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from barocard_training.locator.dataset import load_examples
-from barocard_training.locator.network import export_network
-from barocard_training.locator.trainer import STEP_COUNT, train_network
+from scripts.locator.dataset import load_examples
+from scripts.locator.network import export_network
+from scripts.locator.trainer import STEP_COUNT, train_network
 
 
 def train_locator(

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from barocard_scoring.images.cine import compute_plane_normal, compute_standard_axes
-from barocard_training.locator.overload import CAVITY_LABEL, WALL_LABEL, draw_pressure_overload
+from scripts.locator.overload import CAVITY_LABEL, WALL_LABEL, draw_pressure_overload
 
 HELD_OUT_STEP = 3
 NEGATIVE_FRAME_STEP = 5

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from barocard_training.locator.augmentation import sample_views
-from barocard_training.locator.dataset import Example
-from barocard_training.locator.network import VentricleUNet
-from barocard_training.locator.overload import CAVITY_LABEL, WALL_LABEL
+from scripts.locator.augmentation import sample_views
+from scripts.locator.dataset import Example
+from scripts.locator.network import VentricleUNet
+from scripts.locator.overload import CAVITY_LABEL, WALL_LABEL
 
 STEP_COUNT = 6000
 BATCH_SIZE = 16
