@@ -11,10 +11,10 @@ import numpy as np
 from pydantic import BaseModel
 
 from barocard_registry.promotion_checks import find_breaking_changes
+from barocard_scoring.models import descriptions
 from barocard_scoring.models.base import Model
 from barocard_scoring.models.card import Card
 from barocard_scoring.models.image_model import ImageModel
-from barocard_scoring.rendering import descriptions
 from barocard_scoring.rendering.tables import DisplayTable
 from barocard_scoring.rendering.text import format_page
 from barocard_scoring.utils.number_text import format_number
@@ -157,7 +157,7 @@ def _format_points(points: float | None) -> str:
 
 def _describe_attributes(model: Model) -> dict[str, str]:
     attributes = {
-        "target": f"{descriptions.format_title(model)} {model.target.unit or ''}".strip(),
+        "target": f"{model.title} {model.target.unit or ''}".strip(),
         "flag": model.flag_rule or "",
         "interval": descriptions.format_interval(model.interval) if model.interval else "",
         "risk": descriptions.format_risk_formula(model) or "",

@@ -15,6 +15,9 @@ from barocard_scoring.models.fingerprint import compute_fingerprint
 from barocard_scoring.models.flag import Comparator, Flag, apply_comparator
 from barocard_scoring.models.link import LINKS, Link, LinkName
 from barocard_scoring.models.terms import Axis
+from barocard_scoring.rendering.html import render_page, render_styled_fragment
+from barocard_scoring.rendering.tables import Printout
+from barocard_scoring.rendering.text import render_markdown, render_text
 from barocard_scoring.schema.columns import (
     SCHEMA_FILE,
     Bounds,
@@ -82,6 +85,11 @@ class Provenance(FrozenModel):
     curves: dict[str, tuple[Number, ...]] = Field(default={})
     """Series from training, such as the error after each epoch."""
     synthetic: StrictBool = False
+
+    @property
+    def is_trained(self) -> bool:
+        """Whether barocard fitted the model to a table. A card that was typed in is not trained."""
+        return self.data_sha256 is not None
 
 
 class FeatureHistogram(FrozenModel):
@@ -174,6 +182,23 @@ class Model(FrozenModel):
     @abstractmethod
     def predict(self, table: pd.DataFrame) -> pd.DataFrame:
         """Return the columns that `barocard predict` adds, for each row of `table`."""
+
+    @abstractmethod
+    def build_printout(self) -> Printout:
+        """Return the content that `str`, `to_markdown` and `to_html` format."""
+
+    @property
+    def title(self) -> str:
+        """The heading: what the model predicts, and whether its training data were synthetic."""
+        target = self.target
+        target_text = f"{target.name}: {target.label}" if target.label else target.name
+        title = self.link_function.format_title(target_text, self.condition)
+        return f"{title} [trained on synthetic data]" if self.provenance.synthetic else title
+
+    @property
+    def total_unit(self) -> str | None:
+        """The unit of the total and of the points. A score has none."""
+        return self.target.unit if self.link_function.estimates_target else None
 
     @property
     def columns(self) -> list[str]:
@@ -346,35 +371,22 @@ class Model(FrozenModel):
             files[SCHEMA_FILE] = schema.to_json().encode()
         write_files_atomically(Path(directory), files, overwrite=overwrite)
 
-    # The renderers import the models, so the methods below import them when called.
-
     def to_markdown(self) -> str:
         """Return the printed card as Markdown."""
-        from barocard_scoring.rendering.text import render_markdown
-
-        return render_markdown(self)
+        return render_markdown(self.build_printout())
 
     def to_html(self) -> str:
         """Return the printed card as a self-contained HTML page."""
-        from barocard_scoring.rendering.html import render_page
-
-        return render_page(self)
+        return render_page(self.build_printout())
 
     def _repr_html_(self) -> str:
-        from barocard_scoring.rendering.html import render_styled_fragment
-
-        return render_styled_fragment(self)
+        return render_styled_fragment(self.build_printout())
 
     def __str__(self) -> str:
-        from barocard_scoring.rendering.text import format_model
-
-        return format_model(self)
+        return render_text(self.build_printout())
 
     def __repr__(self) -> str:
-        from barocard_scoring.rendering.descriptions import format_title
-
-        title = format_title(self)
-        return f"<{type(self).__name__} of {title}, from {len(self.features)} features>"
+        return f"<{type(self).__name__} of {self.title}, from {len(self.features)} features>"
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Model) and self.to_json() == other.to_json()

@@ -8,8 +8,11 @@ from numpy.typing import NDArray
 from pydantic import model_validator
 
 from barocard_scoring.models.base import Model, Scores
+from barocard_scoring.models.card_printout import build_card_tables, format_unknown_instructions
 from barocard_scoring.models.card_scorer import CardRow, CardScorer
+from barocard_scoring.models.descriptions import assemble_printout
 from barocard_scoring.models.terms import Term
+from barocard_scoring.rendering.tables import Printout
 from barocard_scoring.schema.parsing import FloatArray
 from barocard_scoring.schema.validation import FeatureValidator
 from barocard_scoring.utils.frozen_model import Number, validate_unique
@@ -118,10 +121,7 @@ class Card(Model):
     @property
     def bounds(self) -> tuple[float, float]:
         """A lower and an upper bound on the total."""
-        term_points = [term.to_array() for term in self.terms]
-        low = self.baseline + sum(float(points.min()) for points in term_points)
-        high = self.baseline + sum(float(points.max()) for points in term_points)
-        return round(low, self._scorer.decimal_places), round(high, self._scorer.decimal_places)
+        return self._scorer.bounds
 
     @cached_property
     def validator(self) -> FeatureValidator:
@@ -133,7 +133,17 @@ class Card(Model):
     @property
     def features_without_unknown_bin(self) -> set[str]:
         """The names of the features whose unknown value gives a range of totals."""
-        return {axis.feature for term in self.terms for axis in term.axes if not axis.unknown}
+        return self._scorer.features_without_unknown_bin
+
+    def build_printout(self) -> Printout:
+        """Return the content that `str`, `to_markdown` and `to_html` format."""
+        total_name = self.link_function.total_name.title()
+        return assemble_printout(
+            self,
+            build_card_tables(self, self._scorer),
+            f"{total_name} = baseline + the points of every line that holds.",
+            list(format_unknown_instructions(self, self._scorer)),
+        )
 
     def get_row_range(self, row_index: int) -> tuple[float, float] | None:
         """Return the lowest and highest points that a row could give.

@@ -109,6 +109,11 @@ class CardScorer:
     """
 
     def __init__(self, baseline: float, terms: Sequence[Term], features: Sequence[Feature]) -> None:
+        self.baseline = baseline
+        self.terms = terms
+        self.features_without_unknown_bin = {
+            axis.feature for term in terms for axis in term.axes if not axis.unknown
+        }
         self._shapes = [tuple(axis.bin_count + 1 for axis in term.axes) for term in terms]
         self._offsets = np.cumsum([0, *map(prod, self._shapes)]).tolist()
         if self._offsets[-1] > MAX_ROWS:
@@ -129,6 +134,14 @@ class CardScorer:
             lookup.feature_index for lookup in chain(*self._lookups) if not lookup.has_unknown_bin
         )
         self._shared_feature_indices = [index for index, count in term_counts.items() if count > 1]
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        """A lower and an upper bound on the total."""
+        term_points = [term.to_array() for term in self.terms]
+        low = self.baseline + sum(float(points.min()) for points in term_points)
+        high = self.baseline + sum(float(points.max()) for points in term_points)
+        return round(low, self.decimal_places), round(high, self.decimal_places)
 
     def find_row_indices(self, values: FloatArray) -> NDArray[np.intp]:
         """Return each record's index in `rows` for each term, of shape (n_terms, n_records)."""

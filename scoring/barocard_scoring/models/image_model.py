@@ -16,7 +16,9 @@ from pydantic import Field, PrivateAttr, model_validator
 from barocard_scoring.errors import ImageError, ModelError
 from barocard_scoring.images.types import PreprocessedImage, Preprocessing
 from barocard_scoring.models.base import Model, Scores
+from barocard_scoring.models.descriptions import assemble_printout
 from barocard_scoring.models.network_inputs import NetworkInput, encode_inputs
+from barocard_scoring.rendering.tables import DisplayTable, Printout
 from barocard_scoring.schema.columns import Name
 from barocard_scoring.schema.parsing import FloatArray
 from barocard_scoring.schema.validation import FeatureValidator
@@ -32,6 +34,13 @@ WEIGHT_DIGITS = 4
 
 Head = Literal["plain", "plr", "prs"]
 
+_HEAD_DESCRIPTIONS = {
+    "plain": "The network gives the estimate directly, without points.",
+    "plr": "Estimate = baseline + all points. The network gives each patient a baseline, and a "
+    "weight for each feature.",
+    "prs": "Estimate = baseline + all points. The network gives each patient a baseline, and "
+    "points for a few rules that hold.",
+}
 UNUSUAL_IMAGE_WARNING = "image is unlike the training images, so the estimate may be less accurate"
 
 
@@ -153,6 +162,14 @@ class ImageModel(Model):
         is_numeric = np.array([feature.type == "number" for feature in self.features])
         return is_numeric if self.head == "plr" else np.zeros_like(is_numeric)
 
+    def build_printout(self) -> Printout:
+        """Return the content that `str`, `to_markdown` and `to_html` format."""
+        tables = [] if self.head == "plain" else [self._build_input_table()]
+        is_cine = self.preprocessing.kind == "cine"
+        image_kind = "a cine, as DICOM or 4-D NIfTI" if is_cine else "one still image"
+        sum_rule = _HEAD_DESCRIPTIONS[self.head]
+        return assemble_printout(self, tables, sum_rule, [f"Image: {image_kind}."])
+
     def warm_up(self) -> None:
         """Run the network once at each batch size, so that the first request is not slow."""
         size = self.preprocessing.size
@@ -227,6 +244,16 @@ class ImageModel(Model):
         from barocard_scoring.tabular.image_predictions import predict_images
 
         return predict_images(self, table)
+
+    def _build_input_table(self) -> DisplayTable:
+        cells = []
+        for network_input, is_linear in zip(self.inputs, self.is_linear, strict=True):
+            if is_linear:
+                source = f"weight × ({network_input.format_deviation('value')})"
+            else:
+                source = " | ".join(network_input.format_bin_labels()[:-1])
+            cells.append([network_input.feature, source])
+        return DisplayTable("", ["Feature", "Points come from"], cells, is_numeric=False)
 
     def _run_network(self, inputs: Mapping[str, NDArray[Any]]) -> list[FloatArray]:
         """Run in batches of at most `MAX_BATCH_SIZE`, and concatenate each output."""

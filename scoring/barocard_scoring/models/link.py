@@ -22,6 +22,10 @@ class Link(ABC):
         The noun for the total in printed text.
     description : str
         What the model outputs, with its article.
+    primary_metric, calibration_metric : str
+        The names of the metrics that summarize the model's accuracy and its systematic error.
+    default_method : str
+        The training method for a card that does not record one.
     default_risk : RiskCurve or None
         The risk curve of a model that stores none.
     """
@@ -30,7 +34,14 @@ class Link(ABC):
     estimates_target: ClassVar[bool]
     total_name: ClassVar[str]
     description: ClassVar[str]
+    primary_metric: ClassVar[str]
+    calibration_metric: ClassVar[str]
+    default_method: ClassVar[str]
     default_risk: ClassVar[RiskCurve | None]
+
+    @abstractmethod
+    def format_title(self, target_text: str, condition: str | None) -> str:
+        """Return the heading of a model, from its target's description and flagged condition."""
 
     @abstractmethod
     def get_flag_comparator(self, flag: Flag) -> Comparator:
@@ -48,7 +59,13 @@ class IdentityLink(Link):
     estimates_target = True
     total_name = "estimate"
     description = "an estimate"
+    primary_metric = "mae"
+    calibration_metric = "bias"
+    default_method = "regscore"
     default_risk = None
+
+    def format_title(self, target_text: str, condition: str | None) -> str:
+        return target_text
 
     def get_flag_comparator(self, flag: Flag) -> Comparator:
         return flag.comparator
@@ -64,7 +81,13 @@ class LogisticLink(Link):
     estimates_target = False
     total_name = "score"
     description = "a risk score"
+    primary_metric = "auc"
+    calibration_metric = "calibration_intercept"
+    default_method = "ics"
     default_risk = RiskCurve(intercept=0, slope=1)
+
+    def format_title(self, target_text: str, condition: str | None) -> str:
+        return f"Risk score for {condition or target_text}"
 
     def get_flag_comparator(self, flag: Flag) -> Comparator:
         return ">="

@@ -1,1 +1,1 @@
-"""Models as text, Markdown and HTML."""
+"""Tables and printed models as text, Markdown and HTML. It depends on no model class."""

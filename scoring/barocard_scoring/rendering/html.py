@@ -5,9 +5,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from barocard_scoring.models.base import Model
-from barocard_scoring.rendering import descriptions
-from barocard_scoring.rendering.tables import build_model_tables
+from barocard_scoring.rendering.tables import Printout
 
 
 def render_template(template_name: str, **variables: Any) -> str:
@@ -15,19 +13,19 @@ def render_template(template_name: str, **variables: Any) -> str:
     return _get_environment().get_template(template_name).render(**variables)
 
 
-def render_fragment(model: Model) -> str:
+def render_fragment(printout: Printout) -> str:
     """Return the printed card as an unstyled `article` element."""
-    return render_template("card.html", model=model)
+    return render_template("card.html", printout=printout)
 
 
-def render_styled_fragment(model: Model) -> str:
+def render_styled_fragment(printout: Printout) -> str:
     """Return the printed card with its style sheet, for notebooks."""
-    return f"<style>{render_template('card.css')}</style>{render_fragment(model)}"
+    return f"<style>{render_template('card.css')}</style>{render_fragment(printout)}"
 
 
-def render_page(model: Model) -> str:
+def render_page(printout: Printout) -> str:
     """Return the printed card as a self-contained page."""
-    return render_template("page.html", model=model)
+    return render_template("page.html", printout=printout)
 
 
 def create_environment(package: str) -> Environment:
@@ -43,6 +41,4 @@ def create_environment(package: str) -> Environment:
 
 @cache
 def _get_environment() -> Environment:
-    environment = create_environment("barocard_scoring.rendering")
-    environment.globals.update(descriptions=descriptions, build_model_tables=build_model_tables)
-    return environment
+    return create_environment("barocard_scoring.rendering")

@@ -5,14 +5,7 @@ import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import zip_longest
 
-from barocard_scoring.models.base import Model
-from barocard_scoring.rendering.descriptions import (
-    describe_input,
-    format_instructions,
-    format_metrics,
-    format_title,
-)
-from barocard_scoring.rendering.tables import DisplayTable, build_model_tables
+from barocard_scoring.rendering.tables import DisplayTable, Printout
 from barocard_scoring.utils.terminal import escape_control_characters
 
 WIDTH = 100
@@ -23,17 +16,16 @@ _COLUMN_SEPARATOR = "  "
 _MARKDOWN_SYNTAX = re.compile(r"[\\`*\[\]|~$&#!]|<(?! )|^>|(?<!\w)_|_(?!\w)")
 
 
-def format_model(model: Model) -> str:
+def render_text(printout: Printout) -> str:
     """Return the printed card as plain text, at most `WIDTH` columns wide."""
-    tables = build_model_tables(model)
-    lines = [format_page(format_title(model), tables, format_instructions(model))]
+    lines = [format_page(printout.title, printout.tables, printout.instructions)]
 
-    if model.features:
+    if printout.inputs:
         lines += ["", "Inputs"]
-    for feature in model.features:
-        lines += _wrap_text(f"  {describe_input(feature)}", WIDTH, "    ")
+    for description in printout.inputs:
+        lines += _wrap_text(f"  {description}", WIDTH, "    ")
 
-    for sentence in (*format_metrics(model), model.notice):
+    for sentence in (*printout.metrics, printout.notice):
         lines += ["", *_wrap_text(sentence, WIDTH)]
     return "\n".join(lines)
 
@@ -63,20 +55,20 @@ def format_table(table: DisplayTable) -> str:
     return "\n".join(lines)
 
 
-def render_markdown(model: Model) -> str:
+def render_markdown(printout: Printout) -> str:
     """Return the printed card as Markdown."""
-    blocks = [f"# {_escape_markdown(format_title(model))}"]
-    for table in build_model_tables(model):
+    blocks = [f"# {_escape_markdown(printout.title)}"]
+    for table in printout.tables:
         if table.title:
             blocks.append(f"## {_escape_markdown(table.title)}")
         blocks.append(_format_markdown_table(table))
-    blocks += map(_escape_markdown, format_instructions(model))
+    blocks += map(_escape_markdown, printout.instructions)
 
-    if model.features:
-        items = [f"- {_escape_markdown(describe_input(feature))}" for feature in model.features]
+    if printout.inputs:
+        items = [f"- {_escape_markdown(description)}" for description in printout.inputs]
         blocks += ["## Inputs", "\n".join(items)]
 
-    blocks += map(_escape_markdown, (*format_metrics(model), model.notice))
+    blocks += map(_escape_markdown, (*printout.metrics, printout.notice))
     return "\n\n".join(blocks)
 
 

@@ -106,7 +106,7 @@ class Predictor(ABC):
             "card": Raw(self.model.to_json()),
             "condition": self.model.condition,
             "bounds": self.bounds,
-            "html": render_fragment(self.model),
+            "html": render_fragment(self.model.build_printout()),
         }
         return json.encode(self.model_info | details)
 

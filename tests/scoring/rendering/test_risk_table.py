@@ -2,7 +2,6 @@
 
 import pytest
 
-from barocard_scoring.rendering.tables import build_model_tables
 from support.cards import make_card, make_numeric_feature, make_step_term
 
 
@@ -17,7 +16,7 @@ def make_risk_score(points, cutoff, unknown=False):
 
 
 def get_printed_scores(card):
-    (table,) = (table for table in build_model_tables(card) if table.title == "Risk profile")
+    (table,) = (table for table in card.build_printout().tables if table.title == "Risk profile")
     return [float(score) for score, _ in table.rows]
 
 
@@ -42,7 +41,7 @@ def test_flag_states_the_risk_at_its_cutoff():
 
 def test_risk_table_never_states_certainty():
     card = make_risk_score([-20, 0, 20], 0).model_copy(update={"risk": None})
-    (table,) = (table for table in build_model_tables(card) if table.title == "Risk profile")
+    (table,) = (table for table in card.build_printout().tables if table.title == "Risk profile")
     assert [risk for _, risk in table.rows] == ["under 0.1%", "50.0%", "over 99.9%"]
 
 

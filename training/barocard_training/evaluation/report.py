@@ -106,7 +106,7 @@ def report(
         sections.append(ReportSection("Cohort", ["The fraction of rows in each range."], tables))
     sections.append(_build_provenance_section(model))
     sections.append(_build_tripod_section(model, evaluation, validation))
-    return render_template("page.html", model=model, sections=sections)
+    return render_template("page.html", printout=model.build_printout(), sections=sections)
 
 
 def get_default_subgroup_columns(model: Model, table: pd.DataFrame) -> list[str]:

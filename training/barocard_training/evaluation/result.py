@@ -9,7 +9,6 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from barocard_scoring.models.base import Model, Scores
-from barocard_scoring.rendering.descriptions import format_title
 from barocard_scoring.rendering.tables import DisplayTable
 from barocard_scoring.rendering.text import format_page
 from barocard_scoring.schema.parsing import FloatArray
@@ -328,5 +327,5 @@ class Evaluation:
 
     def __repr__(self) -> str:
         flag_notes = [f"Flag {self.model.flag_rule}"] if self.model.flag else []
-        title = f"{self.heading}: {format_title(self.model)}"
+        title = f"{self.heading}: {self.model.title}"
         return format_page(title, self.tables(), [*self.notes(), *flag_notes])

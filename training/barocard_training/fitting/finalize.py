@@ -8,7 +8,7 @@ import numpy as np
 from barocard_scoring.models.base import FORMAT, NOTICE, FeatureHistogram, Model, Provenance
 from barocard_scoring.models.calibration import RiskCurve
 from barocard_scoring.models.card import Card
-from barocard_scoring.rendering.descriptions import MIN_EVENTS_PER_CANDIDATE, format_event_shortage
+from barocard_scoring.models.descriptions import MIN_EVENTS_PER_CANDIDATE, format_event_shortage
 from barocard_scoring.schema.columns import Feature
 from barocard_scoring.schema.parsing import FloatArray
 from barocard_scoring.utils.name_matching import NameIndex

@@ -7,7 +7,6 @@ from typing import Any
 import pandas as pd
 
 from barocard_scoring.models.card import Card
-from barocard_scoring.rendering.descriptions import format_title
 from barocard_scoring.rendering.tables import DisplayTable
 from barocard_scoring.rendering.text import format_page
 from barocard_training.evaluation.metric_format import frame_to_dict
@@ -149,7 +148,7 @@ class Validation:
         ]
         pages = [
             format_page(
-                f"{self.nested.heading}: {format_title(self.model)}",
+                f"{self.nested.heading}: {self.model.title}",
                 self.nested.tables(),
                 [*self.describe_design(), *self.nested.notes()],
             ),

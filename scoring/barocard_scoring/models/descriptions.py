@@ -1,46 +1,50 @@
-"""The sentences about a model that the text, Markdown and HTML renderers share."""
+"""The sentences of a printed model, which cards and image models share."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from math import inf
 
 from barocard_scoring.models.base import Model, Provenance
 from barocard_scoring.models.calibration import PredictionInterval
-from barocard_scoring.models.card import Card
-from barocard_scoring.models.image_model import ImageModel
-from barocard_scoring.rendering.unknown_values import format_unknown_instructions
+from barocard_scoring.rendering.tables import DisplayTable, Printout
 from barocard_scoring.schema.columns import Feature
 from barocard_scoring.utils.number_text import format_number
 
 MIN_EVENTS_PER_CANDIDATE = 10
 
-_HEAD_DESCRIPTIONS = {
-    "plain": "The network gives the estimate directly, without points.",
-    "plr": "Estimate = baseline + all points. The network gives each patient a baseline, and a "
-    "weight for each feature.",
-    "prs": "Estimate = baseline + all points. The network gives each patient a baseline, and "
-    "points for a few rules that hold.",
-}
 _UPDATE_LABELS = ("untouched", "intercept", "slope", "points")
 _FLAG_METRIC_NAMES = {"cases", "sensitivity", "specificity", "accuracy", "accuracy_of_one_answer"}
 
 
-def format_title(model: Model) -> str:
-    """Return the heading: the target, and whether the training data were synthetic."""
-    target = model.target
-    title = f"{target.name}: {target.label}" if target.label else target.name
-    if not model.link_function.estimates_target:
-        title = f"Risk score for {model.condition or title}"
-    return f"{title} [trained on synthetic data]" if model.provenance.synthetic else title
+def assemble_printout(
+    model: Model, tables: Sequence[DisplayTable], sum_rule: str, input_rules: Sequence[str]
+) -> Printout:
+    """Combine the parts that depend on a model's kind with those that all models have.
+
+    Parameters
+    ----------
+    model : Model
+        The model to print.
+    tables : sequence of DisplayTable
+        Its points and risks.
+    sum_rule : str
+        The first instruction: how the total is computed.
+    input_rules : sequence of str
+        The last instructions, such as those for unknown values.
+    """
+    return Printout(
+        title=model.title,
+        tables=tables,
+        instructions=[sum_rule, *_format_output_rules(model), *input_rules],
+        inputs=[describe_input(feature) for feature in model.features],
+        metrics=list(format_metrics(model)),
+        notice=model.notice,
+        origin=model.origin,
+    )
 
 
-def format_instructions(model: Model) -> Iterator[str]:
-    """Yield one sentence for each part of a prediction, on how to compute it from the points."""
-    if isinstance(model, ImageModel):
-        yield _HEAD_DESCRIPTIONS[model.head]
-    else:
-        total_name = model.link_function.total_name.title()
-        yield f"{total_name} = baseline + the points of every line that holds."
+def _format_output_rules(model: Model) -> Iterator[str]:
+    """Yield one sentence for each part of a prediction, on how to compute it from the total."""
     if model.provenance.chosen.get("loss") == "huber":
         yield (
             "The estimate is a typical value (Huber loss), not the mean: for a skewed target, "
@@ -54,12 +58,6 @@ def format_instructions(model: Model) -> Iterator[str]:
         yield f"{label}: {formula}."
     if model.flag_rule:
         yield f"Flag {model.flag_rule}"
-
-    if isinstance(model, Card):
-        yield from format_unknown_instructions(model)
-    if isinstance(model, ImageModel):
-        is_cine = model.preprocessing.kind == "cine"
-        yield "Image: a cine, as DICOM or 4-D NIfTI." if is_cine else "Image: one still image."
 
 
 def format_risk_formula(model: Model) -> str | None:
