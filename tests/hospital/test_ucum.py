@@ -1,8 +1,10 @@
 """Unit conversion, against the factors that UCUM defines."""
 
 import pytest
+from ucumvert import xml_util
 
-from barocard_service.api.fhir.ucum import convert_value, find_ucum_code
+from barocard_scoring.schema.units import get_seconds_per_unit
+from barocard_service.api.fhir.ucum import COUNT_CODES, convert_value, find_ucum_code
 
 
 @pytest.mark.parametrize(
@@ -26,6 +28,12 @@ from barocard_service.api.fhir.ucum import convert_value, find_ucum_code
         (0.08, "mmol/L", "µmol/L", 80),
         (250, "10*3/uL", "10^9/L", 250),
         (25, "kg/m2", "kg/m^2", 25),
+        (2000, "[Cal]", "kcal", 2000),
+        (2000, "kcal", "Cal", 2000),
+        (12, "g%", "g/L", 120),
+        (1, "[rd_br]", "[ft_br]", 16.5),
+        (2, "/s/m2", "/min/m2", 120),
+        (310.15, "K", "°F", 98.6),
         (60, "mL/min/{1.73_m2}", "mL/min/1.73 m²", 60),
     ],
 )
@@ -50,6 +58,11 @@ def test_convert_value_is_close_to_definition(value, code, schema_unit, expected
         ("deg", None),
         ("1", "°"),
         ("mg/dL", "mmol/L"),
+        ("mmol/L", "/L"),
+        ("meq/L", "mmol/L"),
+        ("/[HPF]", None),
+        ("[pH]", "mol/L"),
+        ("Cel/h", "K/h"),
         ("[IU]/L", "/L"),
         ("[IU]/L", "[arb'U]/L"),
         ("lb", "kg"),
@@ -65,3 +78,22 @@ def test_convert_value_incommensurable_or_invalid_unit_gives_none(code, schema_u
 
 def test_find_ucum_code_free_text_gives_none():
     assert find_ucum_code("packs a week") is None
+
+
+def test_convert_value_follows_every_ucum_definition():
+    definitions = [
+        unit
+        for unit in xml_util.get_units_with_full_definition()
+        if not unit.is_special and unit.defining_unit != "1" and unit.code_cs not in COUNT_CODES
+    ]
+    factors = {
+        unit.code_cs: convert_value(1, unit.code_cs, unit.defining_unit) for unit in definitions
+    }
+    expected = {unit.code_cs: float(unit.conversion_factor) for unit in definitions}
+    assert len(expected) > 200
+    assert factors == pytest.approx(expected, rel=1e-12, abs=0)
+
+
+@pytest.mark.parametrize("unit", ["y", "years", "month", "mo", "weeks", "d", "hr", "min", "msec"])
+def test_tables_and_fhir_agree_on_unit_of_time(unit):
+    assert get_seconds_per_unit(unit) == convert_value(1, find_ucum_code(unit), "s") > 0

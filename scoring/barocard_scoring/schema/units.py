@@ -1,6 +1,7 @@
-"""Units that follow a number in a cell, as in `45%` or `12 mmHg`."""
+"""The spellings of units, and units that follow a number in a cell, as in `45%` or `12 mmHg`."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable
 from statistics import median
@@ -16,16 +17,55 @@ SECONDS_PER_DAY = 86_400
 MIN_DISTINCT_QUANTITIES = 11
 
 _MAX_LOW_PERCENTAGE = 5
-_TIME_UNIT_SECONDS = [
-    (("ms", "msec", "millisecond", "milliseconds"), 0.001),
-    (("s", "sec", "second", "seconds"), 1),
-    (("min", "minute", "minutes"), 60),
-    (("h", "hr", "hour", "hours"), 3600),
-    (("d", "day", "days"), SECONDS_PER_DAY),
-    (("wk", "week", "weeks"), 7 * SECONDS_PER_DAY),
-    (("yr", "year", "years"), 365.25 * SECONDS_PER_DAY),
-]
-_SECONDS_PER_UNIT = {name: seconds for names, seconds in _TIME_UNIT_SECONDS for name in names}
+
+# How people spell a unit, by its UCUM code. Tables and FHIR both read units through this.
+_SPELLINGS_BY_CODE = {
+    "1": ["point", "points", "score", "ratio"],
+    "%": ["percent"],
+    "deg": ["°", "degree", "degrees"],
+    "Cel": ["°C"],
+    "[degF]": ["°F"],
+    "mm[Hg]": ["mmHg", "mmhg"],
+    "cm[H2O]": ["cmH2O"],
+    "[wood'U]": ["WU"],
+    "[IU]": ["IU"],
+    "m[IU]": ["mIU"],
+    "meq": ["mEq"],
+    "[Cal]": ["Cal"],
+    "[lb_av]": ["lb", "lbs"],
+    "[in_i]": ["in", "inches"],
+    "[ft_i]": ["ft"],
+    "{beats}/min": ["bpm", "BPM"],
+    "{beats}": ["beats"],
+    "{breaths}": ["breaths"],
+    "{1.73_m2}": ["1.73m2"],
+    "a": ["y", "yr", "yrs", "year", "years"],
+    "mo": ["mo", "month", "months"],
+    "wk": ["wk", "week", "weeks"],
+    "d": ["d", "day", "days"],
+    "h": ["h", "hr", "hour", "hours"],
+    "min": ["min", "minute", "minutes"],
+    "s": ["s", "sec", "second", "seconds"],
+    "ms": ["ms", "msec", "millisecond", "milliseconds"],
+}
+_CODES_BY_SPELLING = {
+    spelling: code for code, spellings in _SPELLINGS_BY_CODE.items() for spelling in spellings
+}
+# As UCUM defines them: a year has 365.25 days, and a month is a twelfth of it.
+_SECONDS_BY_CODE = {
+    "a": 365.25 * SECONDS_PER_DAY,
+    "mo": 365.25 / 12 * SECONDS_PER_DAY,
+    "wk": 7 * SECONDS_PER_DAY,
+    "d": SECONDS_PER_DAY,
+    "h": 3600,
+    "min": 60,
+    "s": 1,
+    "ms": 0.001,
+}
+_SYMBOL_REPLACEMENTS = str.maketrans(
+    {"\N{GREEK SMALL LETTER MU}": "u", "·": ".", "−": "-", " ": None}
+)
+_CARET_AFTER_LETTER = re.compile(r"(?<=[A-Za-z])\^")
 _QUANTITY = re.compile(r"(?P<number>[^\w%°]?[\d.,' ]*\d) ?(?P<unit>(?:[%°]|/?[^\W\d_])\S{0,19})")
 
 
@@ -46,7 +86,14 @@ def split_quantity(text: str) -> Quantity | None:
 
 def get_seconds_per_unit(unit: str | None) -> float | None:
     """Return the length of a unit of time in seconds, or None for any other unit."""
-    return _SECONDS_PER_UNIT.get(casefold_text(unit or ""))
+    return _SECONDS_BY_CODE.get(_CODES_BY_SPELLING.get(casefold_text(unit or ""), ""))
+
+
+def to_ucum_spelling(unit: str) -> str:
+    """Respell `unit` as UCUM does, such as mm2 for mm². The result may not be a valid code."""
+    text = unicodedata.normalize("NFKC", unit).translate(_SYMBOL_REPLACEMENTS)
+    terms = _CARET_AFTER_LETTER.sub("", text).split("/")
+    return "/".join(_CODES_BY_SPELLING.get(term, term) for term in terms)
 
 
 def find_common_unit(distinct_cells: Iterable[str]) -> str | None:

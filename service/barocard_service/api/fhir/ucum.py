@@ -1,134 +1,124 @@
-"""Conversion between UCUM units. ucumvert parses a code, and pint converts the value.
+"""Conversion between UCUM units, in exact fractions.
 
-pint's registry is not thread-safe, so one thread makes all calls to this module.
+ucumvert parses a code and ships UCUM's table of definitions. Its mapping to pint is not used, since
+that misreads some units, such as `[Cal]` by a factor of 1,000.
 """
 
 import re
-import unicodedata
-from collections.abc import Sequence
-from functools import cache, lru_cache
-from importlib.resources import files
-from typing import Any
+from fractions import Fraction
+from functools import lru_cache
+from typing import Any, NamedTuple
 
-import pint
-from ucumvert import UcumToPintTransformer, get_ucum_parser
-from ucumvert.ucum_pint import MAPPINGS_UCUM_TO_PINT
+from ucumvert import get_ucum_parser, xml_util
+
+from barocard_scoring.schema.units import to_ucum_spelling
 
 MAX_CODE_LENGTH = 64
 # Fewer digits than a float has, so that 6.72 cm2 is exactly 672 mm2, where a card may have a cut.
 SIGNIFICANT_DIGITS = 13
+# UCUM defines each as the same pure number, but their ratio depends on the substance.
+COUNT_CODES = {"mol", "eq", "osm"}
 
-# The spellings that schemas use, where UCUM has another.
-_SPELLINGS_BY_CODE = {
-    "1": ["point", "points", "score", "ratio"],
-    "deg": ["°", "degree", "degrees"],
-    "Cel": ["°C"],
-    "[degF]": ["°F"],
-    "mm[Hg]": ["mmHg", "mmhg"],
-    "cm[H2O]": ["cmH2O"],
-    "[wood'U]": ["WU"],
-    "[IU]": ["IU"],
-    "m[IU]": ["mIU"],
-    "meq": ["mEq"],
-    "[lb_av]": ["lb", "lbs"],
-    "[in_i]": ["in", "inches"],
-    "[ft_i]": ["ft"],
-    "{beats}/min": ["bpm"],
-    "{beats}": ["beats"],
-    "{breaths}": ["breaths"],
-    "a": ["y", "yr", "year", "years"],
-    "mo": ["month", "months"],
-    "wk": ["week", "weeks"],
-    "d": ["day", "days"],
-    "h": ["hr", "hour", "hours"],
-    "min": ["minute", "minutes"],
-    "s": ["sec", "second", "seconds"],
-    "ms": ["msec"],
-    "{1.73_m2}": ["1.73m2"],
-}
-_CODES_BY_SPELLING = {
-    spelling: code for code, spellings in _SPELLINGS_BY_CODE.items() for spelling in spellings
-}
-_SYMBOL_REPLACEMENTS = str.maketrans(
-    {"\N{GREEK SMALL LETTER MU}": "u", "·": ".", "−": "-", " ": None}
-)
-_CARET_AFTER_LETTER = re.compile(r"(?<=[A-Za-z])\^")
 _STANDALONE_ANNOTATION = re.compile(r"(?<![^./(])\{[^{}]*\}")
 _LARGE_EXPONENT = re.compile(r"[^\d./(]\d{3}")
-_UNIT_DEFINED_AS_ONE = re.compile(r"^(\w+) = +1(?= *(?:=|#|$))", re.MULTILINE)
+
+_PARSER = get_ucum_parser()
+_DEFINITIONS = {unit.code_cs: unit for unit in xml_util.get_units_with_full_definition()}
+_PREFIX_FACTORS = {
+    prefix.get("Code"): Fraction(prefix.find("{*}value").get("value"))
+    for prefix in xml_util.root.findall("{*}prefix")
+}
 
 
-class _CodeParser(UcumToPintTransformer):  # type: ignore[misc]
-    """ucumvert's transformer, without the square brackets that pint rejects from 0.26 on."""
+class _Unit(NamedTuple):
+    """A value in this unit is (value + offset) × factor in base units."""
 
-    def __init__(self) -> None:
-        super().__init__(_build_registry())
-        self._parser = get_ucum_parser()
+    factor: Fraction
+    exponents: dict[str, int]
+    """The nonzero exponent of each base unit."""
+    offset: Fraction = Fraction(0)
 
-    def parse(self, code: str) -> Any:
-        return self.transform(self._parser.parse(_STANDALONE_ANNOTATION.sub("1", code)))
+    def multiply(self, other: _Unit) -> _Unit:
+        bases = self.exponents.keys() | other.exponents.keys()
+        sums = {base: self.exponents.get(base, 0) + other.exponents.get(base, 0) for base in bases}
+        return _Unit(self.factor * other.factor, {base: sums[base] for base in bases if sums[base]})
 
-    def simple_unit(self, tokens: Sequence[str]) -> Any:
-        *prefix, atom = tokens
-        name = MAPPINGS_UCUM_TO_PINT.get(atom, atom).strip("[]")
-        if prefix:
-            name = prefix[0] + self.ureg.get_name(name)
-        return self.ureg(name)
+    def raise_to(self, power: int) -> _Unit:
+        exponents = {base: exponent * power for base, exponent in self.exponents.items()}
+        return _Unit(self.factor**power, exponents)
 
 
-def find_ucum_code(schema_unit: str | None) -> str | None:
-    """Return the UCUM code of a unit as a schema spells it, such as mm2 for mm², or else None."""
-    text = unicodedata.normalize("NFKC", schema_unit or "1").translate(_SYMBOL_REPLACEMENTS)
-    terms = _CARET_AFTER_LETTER.sub("", text).split("/")
-    code = "/".join(_CODES_BY_SPELLING.get(term, term) for term in terms)
+_TEMPERATURE_SCALES = {
+    "Cel": _Unit(Fraction(1), {"K": 1}, Fraction("273.15")),
+    "[degF]": _Unit(Fraction(5, 9), {"K": 1}, Fraction("459.67")),
+}
+
+
+def find_ucum_code(unit_text: str | None) -> str | None:
+    """Return the UCUM code of a unit as people spell it, such as mm2 for mm², or else None."""
+    code = to_ucum_spelling(unit_text or "1")
     return None if _parse_code(code) is None else code
 
 
 def convert_value(value: float, source_code: str, target_code: str) -> float | None:
     """Convert `value` between two UCUM units. Return None if they are not commensurable."""
     source, target = _parse_code(source_code), _parse_code(target_code)
-    if source is None or target is None:
+    if source is None or target is None or source.exponents != target.exponents:
         return None
-    if (source.magnitude, source.units) == (target.magnitude, target.units):
+    if source == target:
         return value
-
     try:
-        # To pint an angle is dimensionless, so it would convert degrees to percent.
-        if source.to_root_units().units != target.to_root_units().units:
-            return None
-        quantity = _get_parser().ureg.Quantity(value * source.magnitude, source.units)
-        return float(f"{quantity.m_as(target.units) / target.magnitude:.{SIGNIFICANT_DIGITS}g}")
-    except pint.PintError, ArithmeticError:
+        base_value = (Fraction(str(value)) + source.offset) * source.factor
+        return float(f"{float(base_value / target.factor - target.offset):.{SIGNIFICANT_DIGITS}g}")
+    except OverflowError:
         return None
 
 
-def _parse_code(code: str) -> Any:
-    """Return the pint quantity that `code` stands for, or None if it is not valid UCUM."""
+def _parse_code(code: str) -> _Unit | None:
+    """Return the unit that `code` stands for, or None if it is not valid UCUM."""
     if len(code) > MAX_CODE_LENGTH or _LARGE_EXPONENT.search(code):
         return None
-    return _parse_short_code(code)
+    return _TEMPERATURE_SCALES.get(code) or _parse_short_code(code)
 
 
 @lru_cache(maxsize=1024)
-def _parse_short_code(code: str) -> Any:
-    parser = _get_parser()
+def _parse_short_code(code: str) -> _Unit | None:
     try:
-        return parser.parse(code)
-    except Exception:  # lark, pint and arithmetic each raise their own, and quote the code
+        return _evaluate_code(code)
+    except Exception:  # lark raises several kinds, and each quotes the code
         return None
 
 
-@cache
-def _get_parser() -> _CodeParser:
-    return _CodeParser()
+def _evaluate_code(code: str) -> _Unit:
+    # With the 1, a leading solidus inverts only the next unit.
+    code = _STANDALONE_ANNOTATION.sub("1", f"1{code}" if code.startswith("/") else code)
+    return _evaluate_node(_PARSER.parse(code))
 
 
-def _build_registry() -> pint.UnitRegistry[Any]:
-    definitions = files("ucumvert").joinpath("pint_ucum_defs.txt").read_text("utf-8")
-    definitions = definitions.replace(" = i.U.", "")  # an alias that pint rejects from 0.26 on
-    # ucumvert defines each arbitrary unit, such as [IU], as 1. In UCUM they convert to no other.
-    definitions = _UNIT_DEFINED_AS_ONE.sub(r"\1 = [\1]", definitions)
+def _evaluate_node(node: Any) -> _Unit:
+    """Evaluate a node of the parse tree, whose `data` names a rule of UCUM's grammar."""
+    match node.data, node.children:
+        case "simple_unit", [prefix, atom]:
+            return _Unit(_PREFIX_FACTORS[prefix], {}).multiply(_evaluate_atom(str(atom)))
+        case "simple_unit", [atom]:
+            return _Unit(Fraction(atom), {}) if atom.isdecimal() else _evaluate_atom(str(atom))
+        case "annotatable", [unit, exponent]:
+            return _evaluate_node(unit).raise_to(int(exponent))
+        case "term", [left, operator, right]:
+            power = -1 if operator == "/" else 1
+            return _evaluate_node(left).multiply(_evaluate_node(right).raise_to(power))
+        case "main_term", [_, divisor]:
+            return _evaluate_node(divisor).raise_to(-1)
+    return _evaluate_node(node.children[0])  # a whole term, or a unit with an annotation
 
-    registry: pint.UnitRegistry[Any] = pint.UnitRegistry(on_redefinition="ignore")
-    registry.load_definitions(definitions.splitlines())
-    return registry
+
+@lru_cache
+def _evaluate_atom(atom: str) -> _Unit:
+    definition = _DEFINITIONS.get(atom)
+    if definition is None or definition.is_special or atom in COUNT_CODES:
+        return _Unit(Fraction(1), {atom: 1})
+    # An arbitrary unit such as [iU], or a field of view such as [HPF], converts to no other.
+    if definition.defining_unit == "1" and definition.class_ != "dimless":
+        return _Unit(Fraction(1), {atom: 1})
+    factor = _Unit(Fraction(definition.conversion_factor), {})
+    return factor.multiply(_evaluate_code(definition.defining_unit))
