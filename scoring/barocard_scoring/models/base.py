@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, JsonValue, PrivateAttr, StrictBool, model_validator
 
+from barocard_scoring.images.types import PreprocessedImage
 from barocard_scoring.models.calibration import PredictionInterval, RiskCurve
 from barocard_scoring.models.fingerprint import compute_fingerprint
 from barocard_scoring.models.flag import Comparator, Flag, apply_comparator
@@ -18,6 +19,7 @@ from barocard_scoring.models.terms import Axis
 from barocard_scoring.rendering.html import render_page, render_styled_fragment
 from barocard_scoring.rendering.tables import Printout
 from barocard_scoring.rendering.text import render_markdown, render_text
+from barocard_scoring.predictions.outputs import Flags, Numbers, Output, Ranges
 from barocard_scoring.schema.columns import (
     SCHEMA_FILE,
     Bounds,
@@ -122,6 +124,16 @@ class Scores(NamedTuple):
     flag: FloatArray
     probability: FloatArray
 
+    def to_outputs(self) -> dict[str, Output]:
+        """Return the fields of `Prediction` that these arrays fill."""
+        return {
+            "estimate": Numbers(self.estimate),
+            "interval": Ranges(self.low, self.high, column_prefix=""),
+            "range": Ranges(self.range_low, self.range_high, column_prefix="range_"),
+            "flag": Flags(self.flag),
+            "probability": Numbers(self.probability),
+        }
+
 
 class Decision(NamedTuple):
     """The comparison of a total that raises the flag."""
@@ -178,6 +190,12 @@ class Model(FrozenModel):
     @abstractmethod
     def validator(self) -> FeatureValidator:
         """The validator of this model's inputs."""
+
+    @abstractmethod
+    def compute_outputs(
+        self, values: FloatArray, images: Sequence[PreprocessedImage], detail: bool
+    ) -> dict[str, Output]:
+        """Score valid records for `infer`. The keys are fields of `Prediction`."""
 
     @abstractmethod
     def predict(self, table: pd.DataFrame) -> pd.DataFrame:
@@ -273,6 +291,11 @@ class Model(FrozenModel):
     def origin(self) -> str | None:
         """The directory or registry version that this model was loaded from."""
         return self._origin
+
+    @property
+    def label(self) -> str | None:
+        """`origin`, with a mark if the model was trained on synthetic data."""
+        return f"{self.origin or 'model'} (synthetic)" if self.provenance.synthetic else self.origin
 
     def with_origin(self, origin: str) -> Self:
         """Return a copy that reports `origin` in its predictions.

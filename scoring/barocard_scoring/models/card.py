@@ -1,18 +1,24 @@
 """The card: one immutable object that is scored, printed and stored."""
 
-from functools import cached_property
+from collections.abc import Sequence
+from functools import cache, cached_property
+from math import isnan
 from typing import TYPE_CHECKING, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import model_validator
 
+from barocard_scoring.images.types import PreprocessedImage
 from barocard_scoring.models.base import Model, Scores
 from barocard_scoring.models.card_printout import build_card_tables, format_unknown_instructions
 from barocard_scoring.models.card_scorer import CardRow, CardScorer
 from barocard_scoring.models.descriptions import assemble_printout
 from barocard_scoring.models.terms import Term
 from barocard_scoring.rendering.tables import Printout
+from barocard_scoring.models.unknown_ranges import UnknownRangeScorer
+from barocard_scoring.predictions.outputs import Contributions, Numbers, Objects, Output, RuleTable
+from barocard_scoring.predictions.record import Contribution, TermDetail
 from barocard_scoring.schema.parsing import FloatArray
 from barocard_scoring.schema.validation import FeatureValidator
 from barocard_scoring.utils.frozen_model import Number, validate_unique
@@ -197,6 +203,53 @@ class Card(Model):
             widening = self._row_widenings.take(row_indices, axis=1).sum(axis=1)
         return row_indices, self.compute_scores(totals, self._scorer.decimal_places, widening)
 
+    def compute_outputs(
+        self, values: FloatArray, images: Sequence[PreprocessedImage], detail: bool
+    ) -> dict[str, Output]:
+        """Score valid records for `infer`. The keys are fields of `Prediction`.
+
+        Parameters
+        ----------
+        values : ndarray of shape (n_features, n_records)
+            The encoded values.
+        images : sequence of PreprocessedImage
+            Ignored.
+        detail : bool
+            Whether to add `terms` and `unknowns`.
+        """
+        row_indices, scores = self.score(values)
+        table = self._rule_table
+        points, is_listed = table.points.take(row_indices), self._is_row_shown.take(row_indices)
+        outputs = scores.to_outputs()
+        outputs["baseline"] = Numbers(np.full(values.shape[1], float(self.baseline)))
+        outputs["contributions"] = Contributions(table, row_indices, points, is_listed)
+        if detail:
+            outputs["terms"] = Objects.from_values(self._describe_terms(row_indices))
+            outputs["unknowns"] = Objects.from_values(self._unknown_ranges.compute_ranges(values))
+        return outputs
+
+    @cached_property
+    def _rule_table(self) -> RuleTable:
+        rules = [Contribution(row.rule, row.features, row.points) for row in self._scorer.rows]
+        return RuleTable(rules, [term.name for term in self.terms])
+
+    @cached_property
+    def _is_row_shown(self) -> NDArray[np.bool_]:
+        return np.array([row.is_shown for row in self._scorer.rows], bool)
+
+    @cached_property
+    def _unknown_ranges(self) -> UnknownRangeScorer:
+        return UnknownRangeScorer(self.terms, self.features, self.features_without_unknown_bin)
+
+    def _describe_terms(self, row_indices: NDArray[np.intp]) -> list[list[TermDetail]]:
+        @cache  # records in the same row share one object
+        def describe_row(index: int) -> TermDetail:
+            row = self._scorer.rows[index]
+            points = None if isnan(row.points) else row.points
+            return TermDetail(row.rule, row.features, points, self.get_row_range(index))
+
+        return [list(map(describe_row, indices)) for indices in row_indices.T.tolist()]
+
     def estimate(self, values: FloatArray) -> FloatArray:
         """Like `score`, but compute only the estimates, in bounded memory.
 
@@ -243,6 +296,6 @@ class Card(Model):
         [59.31]
         """
         # Imported here, so that the service does not load pandas.
-        from barocard_scoring.tabular.card_predictions import predict_card
+        from barocard_scoring.tabular.predictions import predict_table
 
-        return predict_card(self, table)
+        return predict_table(self, table)

@@ -4,9 +4,11 @@ The network outputs a baseline and a weight for each feature. The points and the
 here from the rounded outputs, so that a prediction can be added up by hand.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from hashlib import sha256
+from itertools import chain
+from math import nan
 from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, Self
 
 import numpy as np
@@ -19,6 +21,18 @@ from barocard_scoring.models.base import Model, Scores
 from barocard_scoring.models.descriptions import assemble_printout
 from barocard_scoring.models.network_inputs import NetworkInput, encode_inputs
 from barocard_scoring.rendering.tables import DisplayTable, Printout
+from barocard_scoring.predictions.image_outputs import build_preview, describe_selections
+from barocard_scoring.predictions.inference import IMAGE_ERROR_OUTPUT
+from barocard_scoring.predictions.outputs import (
+    Contributions,
+    Flags,
+    Messages,
+    Numbers,
+    Objects,
+    Output,
+    RuleTable,
+)
+from barocard_scoring.predictions.record import Contribution
 from barocard_scoring.schema.columns import Name
 from barocard_scoring.schema.parsing import FloatArray
 from barocard_scoring.schema.validation import FeatureValidator
@@ -209,23 +223,60 @@ class ImageModel(Model):
             return ImageCheck(True, None, (*image.warnings, UNUSUAL_IMAGE_WARNING))
         return ImageCheck(False, None, image.warnings)
 
-    def iter_contributions(self, result: ImageScores, record: int) -> Iterator[dict[str, Any]]:
-        """Yield the contributions of the record at index `record`, as HTTP returns them."""
-        for index in np.flatnonzero(~np.isnan(result.weights[record])):
-            network_input = self.inputs[index]
-            reference = None
-            if self.is_linear[index]:
-                reference = network_input.reference
-                rule = network_input.format_deviation(network_input.feature)
-            else:
-                rule = network_input.format_bin_conditions()[result.bins[record, index]]
-            yield {
-                "rule": rule,
-                "features": [network_input.feature],
-                "points": float(result.points[record, index]),
-                "weight": float(result.weights[record, index]),
-                "reference": reference,
-            }
+    def compute_outputs(
+        self, values: FloatArray, images: Sequence[PreprocessedImage], detail: bool
+    ) -> dict[str, Output]:
+        """Score valid records for `infer`. With `detail`, the outputs include `preview`."""
+        size = self.preprocessing.size
+        pixels = np.array([image.pixels for image in images], np.uint8).reshape(-1, 3, size, size)
+        result = self.score(values, pixels)
+        checks = list(map(self.check_image, images, result.distances.tolist(), strict=True))
+
+        outputs = result.scores.to_outputs()
+        outputs["baseline"] = Numbers(result.baseline)
+        outputs["contributions"] = self._get_contributions(result)
+        outputs["warnings"] = Messages.from_lists([check.warnings for check in checks])
+        outputs[IMAGE_ERROR_OUTPUT] = Objects.from_values(check.error for check in checks)
+        outputs |= describe_selections(images, self.preprocessing)
+        is_unusual = np.array([check.is_unusual for check in checks], float)
+        outputs["unusual_image"] = Flags(is_unusual, has_column=False)
+        if detail:
+            outputs["preview"] = Objects.from_values(map(build_preview, images))
+        return outputs
+
+    @cached_property
+    def _explained_count(self) -> int:
+        """The number of features that have points. The plain head has none."""
+        return 0 if self.head == "plain" else len(self.features)
+
+    @cached_property
+    def _rules_by_feature(self) -> list[list[Contribution]]:
+        """A linear feature has one rule, and any other has one for each bin."""
+        rule_lists = []
+        for item, is_linear in zip(self.inputs, self.is_linear, strict=True):
+            texts = (
+                [item.format_deviation(item.feature)] if is_linear else item.format_bin_conditions()
+            )
+            reference = item.reference if is_linear else None
+            rule_lists.append(
+                [Contribution(text, (item.feature,), nan, None, reference) for text in texts]
+            )
+        return rule_lists[: self._explained_count]
+
+    @cached_property
+    def _rule_table(self) -> RuleTable:
+        names = [feature.name for feature in self.features[: self._explained_count]]
+        return RuleTable(list(chain(*self._rules_by_feature)), names)
+
+    def _get_contributions(self, result: ImageScores) -> Contributions:
+        offsets = np.cumsum([0, *map(len, self._rules_by_feature)])[:-1, None]
+        explained = slice(self._explained_count)
+        weights = result.weights.T[explained]
+        is_listed = ~np.isnan(weights)
+        bins = np.where(self.is_linear, 0, result.bins).T[explained]
+        rule_indices = offsets + np.where(is_listed, bins, 0)
+        points = result.points.T[explained]
+        return Contributions(self._rule_table, rule_indices, points, is_listed, weights)
 
     def predict(self, table: pd.DataFrame) -> pd.DataFrame:
         """Predict each row of a table.
@@ -241,9 +292,9 @@ class ImageModel(Model):
             The columns that `barocard predict` adds. A rejected row has an `error` and no estimate.
         """
         # Imported here, since serving must not import pandas.
-        from barocard_scoring.tabular.image_predictions import predict_images
+        from barocard_scoring.tabular.predictions import predict_table
 
-        return predict_images(self, table)
+        return predict_table(self, table)
 
     def _build_input_table(self) -> DisplayTable:
         cells = []
@@ -257,6 +308,8 @@ class ImageModel(Model):
 
     def _run_network(self, inputs: Mapping[str, NDArray[Any]]) -> list[FloatArray]:
         """Run in batches of at most `MAX_BATCH_SIZE`, and concatenate each output."""
+        if not len(inputs["image"]):
+            return [np.empty(0), np.empty((0, len(self.features)))]
         batch_outputs = []
         for start in range(0, len(inputs["image"]), MAX_BATCH_SIZE):
             batch = {name: array[start : start + MAX_BATCH_SIZE] for name, array in inputs.items()}

@@ -1,41 +1,39 @@
 """How many points depend on each unknown value of a record."""
 
+from collections.abc import Collection, Sequence
 from functools import cache
-from typing import NamedTuple
 
 import numpy as np
 
-from barocard_scoring.models.card import Card
 from barocard_scoring.models.card_scorer import CardScorer
+from barocard_scoring.models.terms import Term
+from barocard_scoring.predictions.record import UnknownDetail
+from barocard_scoring.schema.columns import Feature
 from barocard_scoring.schema.parsing import FloatArray
-
-
-class UnknownRange(NamedTuple):
-    """The lowest and highest sum of all the terms that use one unknown feature."""
-
-    feature: str
-    range: tuple[float, float]
 
 
 class UnknownRangeScorer:
     """Score the terms of each unknown feature together, since they share its one true value."""
 
-    def __init__(self, card: Card) -> None:
-        self._card = card
+    def __init__(
+        self, terms: Sequence[Term], features: Sequence[Feature], unbinned_names: Collection[str]
+    ) -> None:
+        self._terms = terms
+        self._features = features
+        self._unbinned_names = unbinned_names
         self._scorers: dict[str, CardScorer] = {}
 
-    def compute_ranges(self, values: FloatArray) -> list[list[UnknownRange]]:
+    def compute_ranges(self, values: FloatArray) -> list[list[UnknownDetail]]:
         """Return, for each record in `values` (features, records), its unknown features' ranges.
 
         A feature that has its own bin for unknown values has no range.
         """
-        ranges: list[list[UnknownRange]] = [[] for _ in range(values.shape[1])]
-        unbinned_names = self._card.features_without_unknown_bin
-        make_range = cache(UnknownRange)  # a large batch has few distinct ranges
+        ranges: list[list[UnknownDetail]] = [[] for _ in range(values.shape[1])]
+        make_range = cache(UnknownDetail)  # a large batch has few distinct ranges
 
-        for feature, feature_values in zip(self._card.features, values, strict=True):
+        for feature, feature_values in zip(self._features, values, strict=True):
             record_indices = np.flatnonzero(np.isnan(feature_values))
-            if feature.name not in unbinned_names or not record_indices.size:
+            if feature.name not in self._unbinned_names or not record_indices.size:
                 continue
 
             scorer = self._get_scorer(feature.name)
@@ -48,6 +46,6 @@ class UnknownRangeScorer:
 
     def _get_scorer(self, name: str) -> CardScorer:
         if name not in self._scorers:
-            terms = [term for term in self._card.terms if name in term.features]
-            self._scorers[name] = CardScorer(0, terms, self._card.features)
+            terms = [term for term in self._terms if name in term.features]
+            self._scorers[name] = CardScorer(0, terms, self._features)
         return self._scorers[name]

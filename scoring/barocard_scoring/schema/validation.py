@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from math import inf, nextafter
 from typing import NamedTuple
 
@@ -98,6 +99,11 @@ class FeatureValidator:
             self._valid_starts[index], self._valid_stops[index] = _find_valid_range(intervals)
 
         self.is_error = np.array([bool(issue and issue.is_error) for issue in self.issues])
+
+    @cached_property
+    def messages(self) -> list[str]:
+        """The message of each issue code."""
+        return [issue.message if issue else "" for issue in self.issues]
 
     def validate(self, values: FloatArray) -> NDArray[np.intp]:
         """Return the issue code of each value. Both arrays have shape (n_features, n_records)."""

@@ -4,19 +4,15 @@ from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
-import numpy as np
 import pandas as pd
 
-from barocard_scoring.models.base import Model
-from barocard_scoring.models.card import Card
-from barocard_scoring.tabular.card_predictions import group_equal_predictions
 from barocard_scoring.tabular.csv_writer import (
     encode_csv_header,
     format_csv_lines,
     get_string_bytes,
 )
 from barocard_scoring.tabular.dataframe_parsing import find_feature_columns, parse_numeric_column
-from barocard_scoring.tabular.distinct_rows import DistinctRows
+from barocard_scoring.tabular.predictions import TableScorer, predict_distinct_rows
 from barocard_scoring.tabular.readers.base import TableReader
 from barocard_scoring.tabular.table_loading import resolve_image_paths
 from barocard_scoring.utils.concurrency import stream_in_threads
@@ -43,7 +39,7 @@ class ScoredChunk(NamedTuple):
     errors: pd.Series
 
 
-def iter_scored_chunks(model: Model, reader: TableReader) -> Iterator[ScoredChunk]:
+def iter_scored_chunks(model: TableScorer, reader: TableReader) -> Iterator[ScoredChunk]:
     """Score a file chunk by chunk, in order, with a bounded number of chunks in memory."""
     reader.check_columns(model.columns)
     score_chunk = partial(_score_chunk, model, reader)
@@ -52,17 +48,13 @@ def iter_scored_chunks(model: Model, reader: TableReader) -> Iterator[ScoredChun
     return stream_in_threads(score_chunk, reader.iter_chunks())
 
 
-def _score_chunk(model: Model, reader: TableReader, chunk: pd.DataFrame) -> ScoredChunk:
+def _score_chunk(model: TableScorer, reader: TableReader, chunk: pd.DataFrame) -> ScoredChunk:
     table = _apply_read_options(model, reader, chunk)
 
-    # A card has few distinct predictions, so each is computed and formatted only once.
-    if isinstance(model, Card):
-        groups = group_equal_predictions(model, table)
-    else:
-        groups = DistinctRows(np.arange(len(table)), np.arange(len(table)))
-    predictions = model.predict(table.iloc[groups.example_indices])
-    prediction_lines = format_csv_lines(predictions).take(groups.inverse)
-    errors = predictions["error"].take(groups.inverse).set_axis(chunk.index)
+    # A card has few distinct predictions, so each is formatted only once.
+    predictions, row_indices = predict_distinct_rows(model, table)
+    prediction_lines = format_csv_lines(predictions).take(row_indices)
+    errors = predictions["error"].take(row_indices).set_axis(chunk.index)
 
     return ScoredChunk(
         csv_header=encode_csv_header(_join_column_names(chunk.columns, predictions.columns)),
@@ -72,7 +64,9 @@ def _score_chunk(model: Model, reader: TableReader, chunk: pd.DataFrame) -> Scor
     )
 
 
-def _apply_read_options(model: Model, reader: TableReader, chunk: pd.DataFrame) -> pd.DataFrame:
+def _apply_read_options(
+    model: TableScorer, reader: TableReader, chunk: pd.DataFrame
+) -> pd.DataFrame:
     """Parse the numeric features with the file's decimal separator, and resolve image paths."""
     table = resolve_image_paths(chunk, model.image_columns, reader.path.parent)
     column_indices = find_feature_columns(model.features, table)

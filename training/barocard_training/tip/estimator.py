@@ -8,6 +8,7 @@ from sklearn.base import RegressorMixin
 from barocard_scoring.errors import TableError
 from barocard_scoring.images.types import DEFAULT_FIELD_OF_VIEW_MM
 from barocard_scoring.models.image_model import ImageModel
+from barocard_scoring.predictions.inference import infer
 from barocard_scoring.schema.parsing import FloatArray
 from barocard_scoring.tabular.image_column import ImageColumn
 from barocard_training.base_estimator import SchemaLike, TableEstimator
@@ -165,8 +166,7 @@ class TIPRegressor(RegressorMixin, TableEstimator):  # type: ignore[misc]
         images = CohortImages(column, preprocessing, results)
         images.check_rejected_fraction(max_fraction=0)
 
-        result = self.model_.score(values, images.stack_pixels())
-        for (row, image), distance in zip(images.accepted.items(), result.distances, strict=True):
-            if error := self.model_.check_image(image, distance).error:
-                raise TableError(f"in row {row}, the {error}")
-        return result.scores.estimate
+        predictions = infer(self.model_, values, list(images.accepted.values()))
+        for row, error in predictions.image_errors.items():
+            raise TableError(f"in row {row}, the {error}")
+        return predictions.get_numbers("estimate")

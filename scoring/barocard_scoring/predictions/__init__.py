@@ -1,0 +1,1 @@
+"""The one scoring function, and the predictions that every interface encodes."""

@@ -1,0 +1,65 @@
+"""Grouping of equal records, so that each result is formatted once."""
+
+from collections.abc import Iterable
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+_SLOTS_PER_RECORD = 4
+
+
+class DistinctRecords(NamedTuple):
+    """A partition of records into groups.
+
+    Attributes
+    ----------
+    example_indices : ndarray of shape (n_groups,)
+        The index of one record of each group.
+    inverse : ndarray of shape (n_records,)
+        The group of each record.
+    """
+
+    example_indices: NDArray[np.intp]
+    inverse: NDArray[np.intp]
+
+
+def find_distinct_records(
+    keys: NDArray[np.intp], arrays: Iterable[NDArray[Any]]
+) -> DistinctRecords:
+    """Group records in linear time. A group's records are identical in all of `arrays`.
+
+    A hash of `keys` proposes an example for each record, and a record that differs from its example
+    forms a group of its own. So poor keys or a hash collision cost time, never correctness.
+
+    Parameters
+    ----------
+    keys : ndarray of shape (n_keys, n_records)
+        Integers that usually determine the other values.
+    arrays : iterable of ndarray of shape (n_records,) or (n_rows, n_records)
+        They are not read if most keys are distinct.
+    """
+    record_count = keys.shape[1]
+    record_indices = np.arange(record_count)
+    slot_count = _SLOTS_PER_RECORD * record_count + 1
+    slots = np.einsum("k,kn->n", _generate_multipliers(len(keys)), keys) % slot_count
+    example_by_slot = np.empty(slot_count, np.intp)
+    example_by_slot[slots] = record_indices
+    examples = example_by_slot.take(slots)
+    if 2 * np.count_nonzero(examples == record_indices) > record_count:
+        return DistinctRecords(record_indices, record_indices)
+
+    is_different = np.zeros(record_count, bool)
+    for array in arrays:
+        bits = array.view(np.int64) if array.dtype.kind == "f" else array  # so that NaN equals NaN
+        mismatches = bits != bits.take(examples, axis=-1)
+        is_different |= mismatches if array.ndim == 1 else mismatches.any(axis=0)
+    examples = np.where(is_different, record_indices, examples)
+    is_example = examples == record_indices
+    return DistinctRecords(np.flatnonzero(is_example), (is_example.cumsum() - 1).take(examples))
+
+
+@cache
+def _generate_multipliers(count: int) -> NDArray[np.intp]:
+    return np.random.default_rng(0).integers(2**31, size=count)

@@ -1,0 +1,87 @@
+"""The one function from encoded values to predictions. Every interface calls it."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+
+from barocard_scoring.errors import ImageError
+from barocard_scoring.images.types import PreprocessedImage
+from barocard_scoring.predictions.outputs import Messages, Output
+from barocard_scoring.predictions.predictions import Predictions, ScoredBatch
+from barocard_scoring.schema.parsing import FloatArray
+from barocard_scoring.schema.validation import FeatureValidator
+
+# A model may return `Objects` under this name: an `ImageError` for each record that it rejects.
+IMAGE_ERROR_OUTPUT = "image_error"
+
+
+class Scorer(Protocol):
+    """What `infer` needs of a model."""
+
+    @property
+    def validator(self) -> FeatureValidator:
+        """The validator of the model's inputs."""
+
+    def compute_outputs(
+        self, values: FloatArray, images: Sequence[PreprocessedImage], detail: bool
+    ) -> dict[str, Output]:
+        """Score any number of valid records, even none. The keys are fields of `Prediction`."""
+
+
+def infer(
+    model: Scorer,
+    values: FloatArray,
+    images: Sequence[PreprocessedImage | ImageError] = (),
+    detail: bool = False,
+) -> Predictions:
+    """Validate and score records. An invalid record is rejected alone, and raises no error.
+
+    Parameters
+    ----------
+    model : Card or ImageModel
+        The model.
+    values : ndarray of shape (n_features, n_records)
+        The encoded values, from `parse_columns` or `parse_dataframe`.
+    images : sequence of PreprocessedImage or ImageError
+        For an image model: each record's image, or the reason that it has none.
+    detail : bool, default=False
+        Whether to add the outputs in `DETAIL_FIELDS`.
+    """
+    validator = model.validator
+    issue_codes = validator.validate(values)
+    is_rejected = np.asarray(validator.is_error.take(issue_codes).any(axis=0))
+
+    image_errors: dict[int, ImageError] = {}
+    valid_images = []
+    for index, image in enumerate(images):
+        if is_rejected[index]:
+            continue
+        if isinstance(image, ImageError):
+            image_errors[index] = image
+            is_rejected[index] = True
+        else:
+            valid_images.append(image)
+
+    has_rejections = is_rejected.any()
+    is_scored = ~is_rejected
+    scored = is_scored if has_rejections else slice(None)
+    outputs = model.compute_outputs(values[:, scored], valid_images, detail)
+    warnings = Messages(validator.messages, issue_codes[:, scored])
+    if isinstance(model_warnings := outputs.get("warnings"), Messages):
+        warnings = warnings.extend(model_warnings)
+    outputs["warnings"] = warnings
+
+    if model_errors := outputs.pop(IMAGE_ERROR_OUTPUT, None):
+        for index, error in zip(np.flatnonzero(is_scored), model_errors.to_list(), strict=True):
+            if error:
+                image_errors[int(index)] = error
+                is_rejected[index] = has_rejections = True
+        outputs = {name: item.select(~is_rejected[is_scored]) for name, item in outputs.items()}
+
+    if has_rejections:
+        outputs = {name: output.expand(~is_rejected) for name, output in outputs.items()}
+    image_errors = dict(sorted(image_errors.items()))
+    return Predictions(
+        ScoredBatch(values, validator, issue_codes, image_errors, is_rejected, outputs)
+    )

@@ -1,0 +1,315 @@
+"""The kinds of output that a model can have. Each kind knows its form in JSON, tensors and tables.
+
+The last axis of every array is the record. NaN stands for a null number, and -1 for a null index.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import pairwise
+from math import isnan
+from typing import Any, Self
+
+import numpy as np
+from msgspec import Raw, json
+from numpy.typing import NDArray
+
+from barocard_scoring.predictions.distinct import find_distinct_records
+from barocard_scoring.predictions.record import Contribution
+from barocard_scoring.schema.parsing import FloatArray
+
+type IndexArray = NDArray[np.intp]
+type RecordSelection = slice | IndexArray | NDArray[np.bool_]
+type TableColumn = FloatArray | Flags | Labels
+
+_NULL_BY_DTYPE_KIND = {"f": np.nan, "i": -1, "b": False, "O": None}
+_FLAG_VALUES = {0.0: False, 1.0: True}
+
+
+@dataclass(eq=False)
+class Output(ABC):
+    """One field of `Prediction`, for many records."""
+
+    @abstractmethod
+    def to_list(self) -> list[Any]:
+        """Return each record's value, as `Prediction` declares it."""
+
+    @abstractmethod
+    def to_columns(self, name: str) -> Mapping[str, TableColumn]:
+        """Return the table columns of the output `name`."""
+
+    def to_encodable(self) -> list[Any]:
+        """Return values with the same JSON as those of `to_list`, in less time."""
+        return self.to_list()
+
+    @property
+    def tensor_shape(self) -> tuple[int, ...] | None:
+        """The shape of one record's numbers in a tensor. None if the value is sent as JSON."""
+        return None
+
+    @property
+    def arrays(self) -> dict[str, NDArray[Any]]:
+        """The attributes that hold a value for each record."""
+        return {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
+
+    def select(self, records: RecordSelection) -> Self:
+        """Return the output of the selected records."""
+        arrays: dict[str, Any] = {name: array[..., records] for name, array in self.arrays.items()}
+        return replace(self, **arrays)
+
+    def expand(self, is_present: NDArray[np.bool_]) -> Self:
+        """Return the output with a null inserted for each record where `is_present` is false."""
+        arrays: dict[str, Any] = {}
+        for name, array in self.arrays.items():
+            shape = *array.shape[:-1], len(is_present)
+            arrays[name] = np.full(shape, _NULL_BY_DTYPE_KIND[array.dtype.kind], array.dtype)
+            arrays[name][..., is_present] = array
+        return replace(self, **arrays)
+
+
+@dataclass(eq=False)
+class Numbers(Output):
+    """A number for each record."""
+
+    values: FloatArray
+
+    def to_list(self) -> list[Any]:
+        return _to_nullable_list(self.values)
+
+    def to_encodable(self) -> list[Any]:
+        return list(self.values.tolist())  # msgspec encodes NaN as null
+
+    def to_columns(self, name: str) -> Mapping[str, TableColumn]:
+        return {name: self.values}
+
+    @property
+    def tensor_shape(self) -> tuple[int, ...]:
+        return ()
+
+
+@dataclass(eq=False)
+class Flags(Output):
+    """True, false or undecided for each record, as 1, 0 or NaN."""
+
+    values: FloatArray
+    has_column: bool = True
+
+    def to_list(self) -> list[Any]:
+        return list(map(_FLAG_VALUES.get, self.values.tolist()))
+
+    def to_columns(self, name: str) -> Mapping[str, TableColumn]:
+        return {name: self} if self.has_column else {}
+
+    @property
+    def tensor_shape(self) -> tuple[int, ...]:
+        return ()
+
+
+@dataclass(eq=False)
+class Ranges(Output):
+    """A pair of numbers for each record. Its table columns are `PREFIXlow` and `PREFIXhigh`."""
+
+    low: FloatArray
+    high: FloatArray
+    column_prefix: str
+
+    def to_list(self) -> list[Any]:
+        pairs = zip(self.low.tolist(), self.high.tolist(), strict=True)
+        return [None if isnan(pair[0]) else pair for pair in pairs]
+
+    def to_columns(self, name: str) -> Mapping[str, TableColumn]:
+        return {f"{self.column_prefix}low": self.low, f"{self.column_prefix}high": self.high}
+
+    @property
+    def tensor_shape(self) -> tuple[int, ...]:
+        return (2,)
+
+
+@dataclass(eq=False)
+class NamedNumbers(Output):
+    """A number for each of `names`. `values` has the shape (n_names, n_records)."""
+
+    names: Sequence[str]
+    values: FloatArray
+    column_prefix: str
+
+    def to_list(self) -> list[Any]:
+        return [dict(zip(self.names, row, strict=True)) for row in _to_nullable_list(self.values.T)]
+
+    def to_columns(self, name: str) -> Mapping[str, TableColumn]:
+        return _name_rows(self.column_prefix, self.names, self.values)
+
+    @property
+    def tensor_shape(self) -> tuple[int, ...]:
+        return (len(self.names),)
+
+
+@dataclass(eq=False)
+class Labels(Output):
+    """One of `names` for each record."""
+
+    names: Sequence[str]
+    indices: IndexArray
+
+    @classmethod
+    def concatenate(cls, parts: Iterable[Self]) -> Self:
+        """Join the records of `parts`, which may have different names."""
+        names: list[str] = []
+        indices = []
+        for part in parts:
+            indices.append(np.where(part.indices < 0, -1, part.indices + len(names)))
+            names += part.names
+        return cls(names, np.concatenate(indices))
+
+    def to_list(self) -> list[Any]:
+        return list(map([*self.names, None].__getitem__, self.indices.tolist()))
+
+    def to_columns(self, name: str) -> Mapping[str, TableColumn]:
+        return {name: self}
+
+
+@dataclass(eq=False)
+class Messages(Output):
+    """Any number of `texts` for each record.
+
+    `codes`, of shape (n_slots, n_records), indexes `texts`. The code 0 is an empty slot.
+    """
+
+    texts: Sequence[str]
+    codes: IndexArray
+
+    @classmethod
+    def from_lists(cls, message_lists: Sequence[Sequence[str]]) -> Self:
+        """Encode a list of messages for each record."""
+        code_by_text = {"": 0}
+        codes = np.zeros((max(map(len, message_lists), default=0), len(message_lists)), np.intp)
+        for record, messages in enumerate(message_lists):
+            for slot, text in enumerate(messages):
+                codes[slot, record] = code_by_text.setdefault(text, len(code_by_text))
+        return cls(list(code_by_text), codes)
+
+    def extend(self, other: Self) -> Self:
+        """Return each record's messages, followed by those that `other` has for it."""
+        other_codes = np.where(other.codes > 0, other.codes + len(self.texts), 0)
+        return type(self)([*self.texts, *other.texts], np.concatenate([self.codes, other_codes]))
+
+    def to_list(self) -> list[Any]:
+        messages: list[tuple[str, ...]] = [()] * self.codes.shape[1]
+        records, slots = (self.codes.T > 0).nonzero()
+        if len(records):
+            codes = self.codes[slots, records].tolist()
+            for record, code in zip(records.tolist(), codes, strict=True):
+                messages[record] += (self.texts[code],)
+        return messages
+
+    def to_columns(self, name: str) -> Mapping[str, TableColumn]:
+        """Join each record's messages, once for each distinct combination."""
+        records = np.flatnonzero(self.codes.max(axis=0, initial=0))
+        codes = self.codes[:, records]
+        distinct = find_distinct_records(codes, [codes])
+        combinations = Messages(self.texts, codes[:, distinct.example_indices]).to_list()
+        indices = np.full(self.codes.shape[1], -1)
+        indices[records] = distinct.inverse
+        return {name: Labels(list(map("; ".join, combinations)), indices)}
+
+
+@dataclass(eq=False)
+class Objects(Output):
+    """Any value for each record. `column_getters` read the numbers that a table shows of one."""
+
+    values: NDArray[np.object_]
+    column_getters: Mapping[str, Callable[[Any], float | None]] = field(default_factory=dict)
+
+    @classmethod
+    def from_values(cls, values: Iterable[Any], **getters: Callable[[Any], float | None]) -> Self:
+        """Wrap `values`. Each keyword names a table column."""
+        return cls(np.fromiter(values, object), getters)
+
+    def to_list(self) -> list[Any]:
+        return list(self.values)
+
+    def to_columns(self, name: str) -> Mapping[str, TableColumn]:
+        return {
+            column: np.array([value and get_number(value) for value in self.values], float)
+            for column, get_number in self.column_getters.items()
+        }
+
+
+class RuleTable:
+    """All the contributions that a model can make.
+
+    Parameters
+    ----------
+    rules : sequence of Contribution
+        A rule whose points differ between records has NaN here.
+    term_names : sequence of str
+        The suffix of each term's table columns.
+    """
+
+    def __init__(self, rules: Sequence[Contribution], term_names: Sequence[str]) -> None:
+        self.rules = rules
+        self.term_names = term_names
+        self.points = np.array([rule.points for rule in rules], float)
+
+    @cached_property
+    def encoded_rules(self) -> NDArray[np.object_]:
+        """The JSON of each rule."""
+        return np.fromiter((Raw(json.encode(rule)) for rule in self.rules), object)
+
+
+@dataclass(eq=False)
+class Contributions(Output):
+    """The rule of each term that applies to each record. The arrays are (n_terms, n_records)."""
+
+    table: RuleTable
+    rule_indices: IndexArray
+    points: FloatArray
+    is_listed: NDArray[np.bool_]
+    """Whether a prediction lists the contribution. A table has the points of every term."""
+    weights: FloatArray | None = None
+
+    def to_list(self) -> list[Any]:
+        return self._split_by_record(self._build_contributions(self.is_listed.T))
+
+    def to_encodable(self) -> list[Any]:
+        """Reuse the JSON of each rule whose points are the same for every record."""
+        is_listed = self.is_listed.T
+        contributions = self.table.encoded_rules.take(self.rule_indices.T[is_listed])
+        is_variable = (self.points != self.table.points.take(self.rule_indices)).T & is_listed
+        if is_variable.any():
+            variable_contributions = np.fromiter(self._build_contributions(is_variable), object)
+            contributions[is_variable[is_listed]] = variable_contributions
+        return self._split_by_record(contributions.tolist())
+
+    def to_columns(self, name: str) -> Mapping[str, TableColumn]:
+        columns = _name_rows("points_", self.table.term_names, self.points)
+        if self.weights is not None:
+            columns |= _name_rows("weight_", self.table.term_names, self.weights)
+        return columns
+
+    def _build_contributions(self, mask: NDArray[np.bool_]) -> list[Contribution]:
+        """Return the contributions where `mask`, of shape (n_records, n_terms), is true."""
+        rules = map(self.table.rules.__getitem__, self.rule_indices.T[mask].tolist())
+        all_points = self.points.T[mask].tolist()
+        weights = (
+            [None] * len(all_points) if self.weights is None else self.weights.T[mask].tolist()
+        )
+        return [
+            Contribution(rule.rule, rule.features, points, weight, rule.reference)
+            for rule, points, weight in zip(rules, all_points, weights, strict=True)
+        ]
+
+    def _split_by_record(self, contributions: list[Any]) -> list[Any]:
+        ends = self.is_listed.sum(axis=0).cumsum().tolist()
+        return [contributions[start:end] for start, end in pairwise([0, *ends])]
+
+
+def _to_nullable_list(values: FloatArray) -> list[Any]:
+    objects = values.astype(object)
+    objects[np.isnan(values)] = None
+    return list(objects.tolist())
+
+
+def _name_rows(prefix: str, names: Sequence[str], matrix: FloatArray) -> dict[str, TableColumn]:
+    return {prefix + name: row for name, row in zip(names, matrix, strict=True)}

@@ -1,0 +1,237 @@
+"""The predictions for a batch of records, by column."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import accumulate, pairwise, repeat
+from typing import Any, Self
+
+import numpy as np
+from msgspec import structs
+from numpy.typing import NDArray
+
+from barocard_scoring.errors import ImageError
+from barocard_scoring.predictions.distinct import DistinctRecords, find_distinct_records
+from barocard_scoring.predictions.outputs import (
+    Contributions,
+    Flags,
+    IndexArray,
+    Messages,
+    Numbers,
+    Objects,
+    Output,
+)
+from barocard_scoring.predictions.record import JSON_ENCODER, Prediction
+from barocard_scoring.schema.parsing import FloatArray
+from barocard_scoring.schema.validation import FeatureValidator, ValidationIssue
+
+MIN_DEDUPLICATED_RECORD_COUNT = 65
+
+_FIELD_DEFAULTS = {field.name: field.default for field in structs.fields(Prediction)}
+
+
+@dataclass(eq=False)
+class ScoredBatch:
+    """The arrays behind `Predictions`. The last axis of each is the record."""
+
+    values: FloatArray
+    validator: FeatureValidator
+    issue_codes: IndexArray
+    image_errors: Mapping[int, ImageError]
+    is_rejected: NDArray[np.bool_]
+    outputs: Mapping[str, Output]
+
+    @cached_property
+    def encodable_columns(self) -> dict[str, list[Any]]:
+        """Each output's values, ready for the JSON encoder."""
+        return {name: output.to_encodable() for name, output in self.outputs.items()}
+
+    @cached_property
+    def open_json_objects(self) -> list[bytes]:
+        """The JSON of each prediction without its closing brace, so that fields can be appended."""
+        if len(self.is_rejected) < MIN_DEDUPLICATED_RECORD_COUNT:
+            return _encode_open_objects(self.encodable_columns)
+        examples, inverse = self.find_distinct()
+        if len(examples) == len(inverse):
+            return _encode_open_objects(self.encodable_columns)
+        columns = {
+            name: output.select(examples).to_encodable() for name, output in self.outputs.items()
+        }
+        return list(map(_encode_open_objects(columns).__getitem__, inverse.tolist()))
+
+    def find_distinct(self) -> DistinctRecords:
+        """Implement `Predictions.find_distinct`."""
+        contributions = self.outputs["contributions"]
+        assert isinstance(contributions, Contributions)
+        if any(isinstance(output, Objects) for output in self.outputs.values()):
+            return DistinctRecords(*[np.arange(len(self.is_rejected))] * 2)
+
+        estimate_bits = self.outputs["estimate"].arrays["values"].view(np.int64)
+        issue_sums = self.issue_codes.sum(axis=0)
+        keys = np.vstack([contributions.rule_indices, estimate_bits >> 32, issue_sums])
+        arrays = [array for output in self.outputs.values() for array in output.arrays.values()]
+        return find_distinct_records(keys, [*arrays, self.issue_codes])
+
+
+class Predictions:
+    """What `infer` returns. A rejected record has an error, and null in every output.
+
+    The instances from `split` and `with_fields` share their arrays and their encoded JSON, so
+    concurrent requests for one record each pay NumPy's overhead once.
+    """
+
+    __slots__ = "_batch", "_fields", "_records"
+
+    def __init__(
+        self,
+        batch: ScoredBatch,
+        records: slice | None = None,
+        fields: Mapping[str, Sequence[Any]] | None = None,
+    ) -> None:
+        self._batch = batch
+        self._records = records or slice(0, len(batch.is_rejected))
+        self._fields = fields or {}
+
+    def __len__(self) -> int:
+        return int(self._records.stop - self._records.start)
+
+    @property
+    def values(self) -> FloatArray:
+        """The encoded inputs, of shape (n_features, n_records)."""
+        return self._batch.values[:, self._records]
+
+    @property
+    def issue_codes(self) -> IndexArray:
+        """The result of the model's validator."""
+        return self._batch.issue_codes[:, self._records]
+
+    @property
+    def is_rejected(self) -> NDArray[np.bool_]:
+        """Whether each record has an invalid field or a rejected image."""
+        return self._batch.is_rejected[self._records]
+
+    @property
+    def field_errors(self) -> dict[int, list[ValidationIssue]]:
+        """The errors of each record that has an invalid field, by record index."""
+        return self._batch.validator.group_issues_by_record(self._get_error_codes())
+
+    @property
+    def image_errors(self) -> dict[int, ImageError]:
+        """Why each record with valid fields has a rejected image, by record index."""
+        start, stop = self._records.start, self._records.stop
+        errors = self._batch.image_errors.items()
+        return {index - start: error for index, error in errors if start <= index < stop}
+
+    @property
+    def errors(self) -> Messages:
+        """The messages of `field_errors` and `image_errors`."""
+        messages = Messages(self._batch.validator.messages, self._get_error_codes())
+        if not (image_errors := self.image_errors):
+            return messages
+        texts = {index: [str(error)] for index, error in image_errors.items()}
+        return messages.extend(Messages.from_lists([texts.get(i, []) for i in range(len(self))]))
+
+    @property
+    def outputs(self) -> dict[str, Output]:
+        """The model's outputs, by their names in `Prediction`."""
+        return {name: output.select(self._records) for name, output in self._batch.outputs.items()}
+
+    def get_numbers(self, name: str) -> FloatArray:
+        """Return an output of the kind `Numbers` or `Flags`, such as "estimate"."""
+        output = self._batch.outputs[name]
+        assert isinstance(output, Numbers | Flags)
+        return output.values[self._records]
+
+    def get_encodable(self, name: str) -> Sequence[Any]:
+        """Return a field's values for `JSON_ENCODER`. They are None if the model lacks it."""
+        if name in self._batch.outputs:
+            return self._batch.encodable_columns[name][self._records]
+        return self._fields.get(name) or [None] * len(self)
+
+    def split(self, record_counts: Sequence[int]) -> list[Self]:
+        """Return consecutive parts with `record_counts` records. They have no added fields."""
+        offsets = accumulate(record_counts, initial=self._records.start)
+        return [type(self)(self._batch, slice(*bounds)) for bounds in pairwise(offsets)]
+
+    def select(self, indices: IndexArray) -> Self:
+        """Return a copy of the records at `indices`. It has no added fields."""
+        image_errors = self.image_errors
+        batch = ScoredBatch(
+            values=self.values[:, indices],
+            validator=self._batch.validator,
+            issue_codes=self.issue_codes[:, indices],
+            image_errors={
+                new_index: image_errors[index]
+                for new_index, index in enumerate(indices.tolist() if image_errors else ())
+                if index in image_errors
+            },
+            is_rejected=self.is_rejected[indices],
+            outputs={name: output.select(indices) for name, output in self.outputs.items()},
+        )
+        return type(self)(batch)
+
+    def with_fields(self, **fields: Sequence[Any]) -> Self:
+        """Add fields of `Prediction` that the model does not compute. None omits a record's."""
+        return type(self)(self._batch, self._records, {**self._fields, **fields})
+
+    def without_outputs(self, names: Collection[str]) -> Self:
+        """Return these predictions without the outputs in `names`."""
+        outputs = {name: item for name, item in self._batch.outputs.items() if name not in names}
+        if len(outputs) == len(self._batch.outputs):
+            return self
+        return type(self)(replace(self._batch, outputs=outputs), self._records, self._fields)
+
+    def find_distinct(self) -> DistinctRecords:
+        """Group the records that have the same outputs and errors. A card has few groups."""
+        is_whole_batch = len(self) == len(self._batch.is_rejected)
+        return (
+            self if is_whole_batch else self.select(np.arange(len(self)))
+        )._batch.find_distinct()
+
+    def to_records(self) -> list[Prediction]:
+        """Return the prediction for each record."""
+        columns = {name: output.to_list() for name, output in self.outputs.items()}
+        return _build_records({**columns, **self._fields})
+
+    def to_json(self) -> bytes:
+        """Return the JSON array of `to_records`."""
+        columns = [self._batch.open_json_objects[self._records]]
+        if not columns[0]:
+            return b"[]"
+        for name, values in self._fields.items():
+            columns += _encode_field(name, values)
+
+        # Interleave the columns: slice assignment is several times faster than `zip` and `chain`.
+        stride = len(columns) + 1
+        pieces = [b"},"] * (stride * len(columns[0]))
+        for offset, column in enumerate(columns):
+            pieces[offset::stride] = column
+        pieces[-1] = b"}]"
+        pieces.insert(0, b"[")
+        return b"".join(pieces)
+
+    def _get_error_codes(self) -> IndexArray:
+        return self.issue_codes * self._batch.validator.is_error[self.issue_codes]
+
+
+def _build_records(columns: Mapping[str, Sequence[Any]]) -> list[Prediction]:
+    """Transpose `columns`. Positional arguments are several times faster than keywords."""
+    field_count = 1 + max(map(Prediction.__struct_fields__.index, columns))
+    arguments = [
+        columns[name] if name in columns else repeat(_FIELD_DEFAULTS[name])
+        for name in Prediction.__struct_fields__[:field_count]
+    ]
+    return list(map(Prediction, *arguments, strict=False))
+
+
+def _encode_open_objects(columns: Mapping[str, Sequence[Any]]) -> list[bytes]:
+    return [content[:-1] for content in map(JSON_ENCODER.encode, _build_records(columns))]
+
+
+def _encode_field(name: str, values: Sequence[Any]) -> list[list[bytes]]:
+    """Return each record's key and value as JSON, which are both empty for None."""
+    key = f',"{name}":'.encode()
+    encoded_values = list(map(JSON_ENCODER.encode, values))
+    if None not in values:
+        return [[key] * len(values), encoded_values]
+    return [[b"" if value == b"null" else key + value for value in encoded_values]]
