@@ -20,6 +20,7 @@ import torch
 from barocard import BarocardError
 from barocard_scoring.images.file_loading import ImageFile
 from barocard_scoring.images.preprocessing import preprocess_image
+from barocard_scoring.predictions.inference import infer
 from barocard_scoring.utils.onnx_runtime import verify_device
 from barocard_training.tip.export import TOLERANCE
 from common import print_header, print_row
@@ -72,9 +73,7 @@ class Experiment:
         """Do all that the service does between parsing a request and encoding its response."""
         model = self.models[device]
         image = preprocess_image(self.files, model.preprocessing)
-        result = model.score(self.values, image.pixels[None])
-        model.check_image(image, result.distances[0])
-        return list(model.iter_contributions(result, 0))
+        return infer(model, self.values, [image]).to_records()
 
     def compute_difference(self, outputs):
         """Return the largest difference of a baseline or weight from ONNX Runtime's on the CPU."""

@@ -18,10 +18,10 @@ from barocard_service.asgi.api_keys import KeyScope
 from barocard_service.asgi.auth import Authenticator
 from barocard_service.asgi.router import Route, Router
 from barocard_service.inference.decoder_pool import DecoderPool
-from barocard_service.inference.loading import make_predictor
 from barocard_service.inference.model_cache import ModelCache
 from barocard_service.inference.pacs import StudyFetcher
 from barocard_service.inference.poller import RegistryPoller
+from barocard_service.inference.predictor import make_predictor
 from barocard_service.memory import compute_memory_budget
 from barocard_service.monitoring.audit_log import AuditLogger
 from barocard_service.pipeline.prediction_pipeline import PredictionPipeline

@@ -8,7 +8,7 @@ import pytest
 from barocard_service.asgi import admission
 from barocard_service.asgi.admission import AdmissionController, Quota, WorkQueue
 from barocard_service.asgi.api_keys import Client
-from barocard_service.asgi.responses import HTTPError
+from barocard_service.errors import UnavailableError
 
 BUSY, QUIET, THIRD = (Client(name, has_api_key=True) for name in ("busy", "quiet", "third"))
 
@@ -16,7 +16,7 @@ BUSY, QUIET, THIRD = (Client(name, has_api_key=True) for name in ("busy", "quiet
 def test_quota_one_key_gets_half():
     quota = Quota(10)
     quota.acquire(BUSY, 5)
-    with pytest.raises(HTTPError, match="busy"):
+    with pytest.raises(UnavailableError, match="busy"):
         quota.acquire(BUSY, 1)
     quota.acquire(QUIET, 5)
     assert quota.used == 10
@@ -26,7 +26,7 @@ def test_quota_full_rejects_until_release():
     quota = Quota(10)
     quota.acquire(BUSY, 5)
     quota.acquire(QUIET, 5)
-    with pytest.raises(HTTPError, match="busy"):
+    with pytest.raises(UnavailableError, match="busy"):
         quota.acquire(THIRD, 1)
     quota.release(BUSY, 1)
     quota.acquire(THIRD, 1)
@@ -47,7 +47,7 @@ def test_admit_lagging_loop_sheds_only_busy_key(monkeypatch):
         controller.admit(BUSY)
         time.sleep(0.1)
         controller.admit(QUIET)
-        with pytest.raises(HTTPError, match="busy"):
+        with pytest.raises(UnavailableError, match="busy"):
             controller.admit(BUSY)
 
     asyncio.run(block_loop())

@@ -18,13 +18,13 @@ from barocard_service.api import json_parsing
 from barocard_service.asgi import request
 from barocard_service.asgi.api_keys import Client
 from barocard_service.asgi.request import BodyLimits, Request
-from barocard_service.asgi.responses import HTTPError
+from barocard_service.errors import UnavailableError
 from barocard_service.inference import decoder_pool, model_cache
 from barocard_service.inference.batching import Batcher
-from barocard_service.inference.card_predictor import CardPredictor
 from barocard_service.inference.decoder_pool import DecoderPool
 from barocard_service.inference.model_cache import ModelCache
 from barocard_service.inference.poller import RegistryPoller
+from barocard_service.inference.predictor import CardPredictor
 from barocard_service.monitoring import audit_log, metrics
 from barocard_service.monitoring.audit_log import AuditLogger
 from support import decoder_jobs
@@ -180,7 +180,7 @@ def test_decoder_pool_full_queue_rejects_job(monkeypatch):
     pool = DecoderPool(1)
     *admitted, rejected = gather(lambda: [pool.run(CLIENT, list, b"") for _ in range(3)])
     assert admitted == [[], []]
-    assert isinstance(rejected, HTTPError)
+    assert isinstance(rejected, UnavailableError)
     assert rejected.cause == "overloaded"
 
 

@@ -9,8 +9,8 @@ from barocard import Registry
 from barocard_registry.cache import RegistryCache
 from barocard_registry.errors import StoreError
 from barocard_registry.object_store import ObjectStore
-from barocard_service.inference.card_predictor import CardPredictor
 from barocard_service.inference.poller import RegistryPoller
+from barocard_service.inference.predictor import CardPredictor
 
 
 def get_production_number(poller):

@@ -16,10 +16,10 @@ from barocard_scoring.models.fingerprint import compute_fingerprint
 from barocard_scoring.models.flag import Comparator, Flag, apply_comparator
 from barocard_scoring.models.link import LINKS, Link, LinkName
 from barocard_scoring.models.terms import Axis
+from barocard_scoring.predictions.outputs import Flags, Numbers, Output, Ranges
 from barocard_scoring.rendering.html import render_page, render_styled_fragment
 from barocard_scoring.rendering.tables import Printout
 from barocard_scoring.rendering.text import render_markdown, render_text
-from barocard_scoring.predictions.outputs import Flags, Numbers, Output, Ranges
 from barocard_scoring.schema.columns import (
     SCHEMA_FILE,
     Bounds,

@@ -15,10 +15,10 @@ from barocard_scoring.models.card_printout import build_card_tables, format_unkn
 from barocard_scoring.models.card_scorer import CardRow, CardScorer
 from barocard_scoring.models.descriptions import assemble_printout
 from barocard_scoring.models.terms import Term
-from barocard_scoring.rendering.tables import Printout
 from barocard_scoring.models.unknown_ranges import UnknownRangeScorer
 from barocard_scoring.predictions.outputs import Contributions, Numbers, Objects, Output, RuleTable
 from barocard_scoring.predictions.record import Contribution, TermDetail
+from barocard_scoring.rendering.tables import Printout
 from barocard_scoring.schema.parsing import FloatArray
 from barocard_scoring.schema.validation import FeatureValidator
 from barocard_scoring.utils.frozen_model import Number, validate_unique

@@ -20,7 +20,6 @@ from barocard_scoring.images.types import PreprocessedImage, Preprocessing
 from barocard_scoring.models.base import Model, Scores
 from barocard_scoring.models.descriptions import assemble_printout
 from barocard_scoring.models.network_inputs import NetworkInput, encode_inputs
-from barocard_scoring.rendering.tables import DisplayTable, Printout
 from barocard_scoring.predictions.image_outputs import build_preview, describe_selections
 from barocard_scoring.predictions.inference import IMAGE_ERROR_OUTPUT
 from barocard_scoring.predictions.outputs import (
@@ -33,6 +32,7 @@ from barocard_scoring.predictions.outputs import (
     RuleTable,
 )
 from barocard_scoring.predictions.record import Contribution
+from barocard_scoring.rendering.tables import DisplayTable, Printout
 from barocard_scoring.schema.columns import Name
 from barocard_scoring.schema.parsing import FloatArray
 from barocard_scoring.schema.validation import FeatureValidator
@@ -259,7 +259,7 @@ class ImageModel(Model):
             )
             reference = item.reference if is_linear else None
             rule_lists.append(
-                [Contribution(text, (item.feature,), nan, None, reference) for text in texts]
+                [Contribution(text, (item.feature,), nan, reference=reference) for text in texts]
             )
         return rule_lists[: self._explained_count]
 

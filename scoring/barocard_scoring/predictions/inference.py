@@ -63,7 +63,7 @@ def infer(
         else:
             valid_images.append(image)
 
-    has_rejections = is_rejected.any()
+    has_rejections = bool(is_rejected.any())
     is_scored = ~is_rejected
     scored = is_scored if has_rejections else slice(None)
     outputs = model.compute_outputs(values[:, scored], valid_images, detail)
@@ -73,9 +73,10 @@ def infer(
     outputs["warnings"] = warnings
 
     if model_errors := outputs.pop(IMAGE_ERROR_OUTPUT, None):
-        for index, error in zip(np.flatnonzero(is_scored), model_errors.to_list(), strict=True):
+        scored_indices = np.flatnonzero(is_scored).tolist()
+        for index, error in zip(scored_indices, model_errors.to_list(), strict=True):
             if error:
-                image_errors[int(index)] = error
+                image_errors[index] = error
                 is_rejected[index] = has_rejections = True
         outputs = {name: item.select(~is_rejected[is_scored]) for name, item in outputs.items()}
 

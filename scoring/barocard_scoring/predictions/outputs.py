@@ -12,7 +12,7 @@ from math import isnan
 from typing import Any, Self
 
 import numpy as np
-from msgspec import Raw, json
+from msgspec import UNSET, Raw, json
 from numpy.typing import NDArray
 
 from barocard_scoring.predictions.distinct import find_distinct_records
@@ -44,8 +44,8 @@ class Output(ABC):
         return self.to_list()
 
     @property
-    def tensor_shape(self) -> tuple[int, ...] | None:
-        """The shape of one record's numbers in a tensor. None if the value is sent as JSON."""
+    def tensor(self) -> FloatArray | None:
+        """The numbers, with the record as the first axis. None if the values are not numbers."""
         return None
 
     @property
@@ -84,8 +84,8 @@ class Numbers(Output):
         return {name: self.values}
 
     @property
-    def tensor_shape(self) -> tuple[int, ...]:
-        return ()
+    def tensor(self) -> FloatArray:
+        return self.values
 
 
 @dataclass(eq=False)
@@ -102,8 +102,8 @@ class Flags(Output):
         return {name: self} if self.has_column else {}
 
     @property
-    def tensor_shape(self) -> tuple[int, ...]:
-        return ()
+    def tensor(self) -> FloatArray:
+        return self.values
 
 
 @dataclass(eq=False)
@@ -122,8 +122,8 @@ class Ranges(Output):
         return {f"{self.column_prefix}low": self.low, f"{self.column_prefix}high": self.high}
 
     @property
-    def tensor_shape(self) -> tuple[int, ...]:
-        return (2,)
+    def tensor(self) -> FloatArray:
+        return np.array([self.low, self.high]).T
 
 
 @dataclass(eq=False)
@@ -141,8 +141,8 @@ class NamedNumbers(Output):
         return _name_rows(self.column_prefix, self.names, self.values)
 
     @property
-    def tensor_shape(self) -> tuple[int, ...]:
-        return (len(self.names),)
+    def tensor(self) -> FloatArray:
+        return self.values.T
 
 
 @dataclass(eq=False)
@@ -293,7 +293,7 @@ class Contributions(Output):
         rules = map(self.table.rules.__getitem__, self.rule_indices.T[mask].tolist())
         all_points = self.points.T[mask].tolist()
         weights = (
-            [None] * len(all_points) if self.weights is None else self.weights.T[mask].tolist()
+            [UNSET] * len(all_points) if self.weights is None else self.weights.T[mask].tolist()
         )
         return [
             Contribution(rule.rule, rule.features, points, weight, rule.reference)

@@ -14,10 +14,8 @@ from barocard_scoring.errors import ImageError
 from barocard_scoring.predictions.distinct import DistinctRecords, find_distinct_records
 from barocard_scoring.predictions.outputs import (
     Contributions,
-    Flags,
     IndexArray,
     Messages,
-    Numbers,
     Objects,
     Output,
 )
@@ -40,6 +38,11 @@ class ScoredBatch:
     image_errors: Mapping[int, ImageError]
     is_rejected: NDArray[np.bool_]
     outputs: Mapping[str, Output]
+
+    @cached_property
+    def has_rejections(self) -> bool:
+        """Whether any record is rejected."""
+        return bool(self.is_rejected.any())
 
     @cached_property
     def encodable_columns(self) -> dict[str, list[Any]]:
@@ -111,6 +114,11 @@ class Predictions:
         return self._batch.is_rejected[self._records]
 
     @property
+    def has_rejections(self) -> bool:
+        """Whether any record is rejected."""
+        return self._batch.has_rejections and bool(self.is_rejected.any())
+
+    @property
     def field_errors(self) -> dict[int, list[ValidationIssue]]:
         """The errors of each record that has an invalid field, by record index."""
         return self._batch.validator.group_issues_by_record(self._get_error_codes())
@@ -137,10 +145,10 @@ class Predictions:
         return {name: output.select(self._records) for name, output in self._batch.outputs.items()}
 
     def get_numbers(self, name: str) -> FloatArray:
-        """Return an output of the kind `Numbers` or `Flags`, such as "estimate"."""
-        output = self._batch.outputs[name]
-        assert isinstance(output, Numbers | Flags)
-        return output.values[self._records]
+        """Return a numeric output, such as "estimate". Its first axis is the record."""
+        numbers = self._batch.outputs[name].tensor
+        assert numbers is not None
+        return numbers[self._records]
 
     def get_encodable(self, name: str) -> Sequence[Any]:
         """Return a field's values for `JSON_ENCODER`. They are None if the model lacks it."""
@@ -211,7 +219,7 @@ class Predictions:
         return b"".join(pieces)
 
     def _get_error_codes(self) -> IndexArray:
-        return self.issue_codes * self._batch.validator.is_error[self.issue_codes]
+        return np.where(self._batch.validator.is_error[self.issue_codes], self.issue_codes, 0)
 
 
 def _build_records(columns: Mapping[str, Sequence[Any]]) -> list[Prediction]:

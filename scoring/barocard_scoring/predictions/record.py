@@ -6,7 +6,7 @@ To add an output, declare its field in `Prediction`, and return it from a model'
 from collections.abc import Mapping, Sequence
 from typing import Annotated
 
-from msgspec import Meta, Struct, json
+from msgspec import UNSET, Meta, Struct, UnsetType, json
 from pydantic import BaseModel
 
 from barocard_scoring.images.types import FrameSelection, SeriesSelection
@@ -24,18 +24,20 @@ def _describe(description: str) -> Meta:
     return Meta(description=description)
 
 
-class Contribution(Struct, frozen=True, omit_defaults=True, gc=False):
+class Contribution(Struct, frozen=True, gc=False):
     """The points that one rule adds to the baseline."""
 
     rule: str
     features: Sequence[str]
     points: float
     weight: Annotated[
-        float | None, _describe("From an image model: this patient's points per unit, or per rule.")
-    ] = None
+        float | UnsetType,
+        _describe("From an image model: this patient's points for each unit, or for the rule."),
+    ] = UNSET
     reference: Annotated[
-        float | None, _describe("With a weight per unit: points = weight × (value − reference).")
-    ] = None
+        float | UnsetType | None,
+        _describe("With a weight for each unit: points = weight × (value − reference)."),
+    ] = UNSET
 
 
 class TermDetail(Struct, frozen=True, gc=False):

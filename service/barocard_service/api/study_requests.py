@@ -57,7 +57,9 @@ class StudyReader:
         if not all(map(str.strip, query.patient_ids)):
             raise HTTPError(422, "the patient id must not be blank")
         validate_records(batch, predictor.model.features, predictor.model.validator)
-        batch.images = [await fetcher.fetch_image(request, query)]
+        batch.images = [
+            await fetcher.fetch_image(query, request.client, request.reserve_upload_bytes)
+        ]
 
     def _authorize(self, request: Request) -> StudyFetcher:
         if self._fetcher is None:

@@ -1,17 +1,17 @@
 """The endpoints under /v1."""
 
-from msgspec import json
+from msgspec import Raw, json
 
 from barocard_service.api.fhir.endpoint import FhirEndpoint
 from barocard_service.api.json_parsing import read_json_records
 from barocard_service.api.multipart import read_upload
 from barocard_service.api.outcomes import accept_outcomes
+from barocard_service.api.requests import find_predictor, get_context, read_options
 from barocard_service.api.study_requests import StudyReader
 from barocard_service.asgi.request import Request
 from barocard_service.asgi.responses import FHIR_JSON, JSON, Response
 from barocard_service.inference.decoder_pool import DecoderPool
 from barocard_service.inference.model_cache import ModelCache
-from barocard_service.inference.predictor import PredictOptions, encode_shared_predictions
 from barocard_service.pipeline.prediction_pipeline import PredictionPipeline
 
 
@@ -33,12 +33,8 @@ class V1Endpoints:
 
     async def predict(self, request: Request, name: str) -> Response:
         """Score the records, upload, study or FHIR Bundle in the request."""
-        predictor = await self._models.find_predictor(request, name)
-        options = PredictOptions(
-            detail=request.get_bool_query_param("detail", default=False),
-            monitor=request.get_bool_query_param("monitor", default=True),
-            client_name=request.client.name,
-        )
+        predictor = await find_predictor(self._models, request, name)
+        options = read_options(request, has_detail=True)
         if request.media_type == FHIR_JSON:
             return await self._fhir.predict(request, predictor, options)
 
@@ -51,13 +47,13 @@ class V1Endpoints:
             batch = await read_json_records(
                 request, "records", predictor.feature_names, extra_names
             )
-        predictions = await self._pipeline.predict(predictor, batch, request, options)
-        body = predictor.model_info | {"predictions": encode_shared_predictions(predictions)}
+        predictions = await self._pipeline.predict(predictor, batch, get_context(request, options))
+        body = predictor.model_info | {"predictions": Raw(predictions.to_json())}
         return Response(json.encode(body))
 
     async def post_outcomes(self, request: Request, name: str) -> Response:
         """Accept measured outcomes, and respond with their count."""
-        predictor = await self._models.find_predictor(request, name)
+        predictor = await find_predictor(self._models, request, name)
         outcome_count = await accept_outcomes(request, predictor, self._pipeline.prediction_logger)
         version = predictor.version
         body = {"model": version.name, "version": version.number, "accepted": outcome_count}
@@ -65,7 +61,7 @@ class V1Endpoints:
 
     async def get_model(self, request: Request, name: str) -> Response:
         """Respond with a version's metadata, its `model.json` and its printed form."""
-        predictor = await self._models.find_predictor(request, name)
+        predictor = await find_predictor(self._models, request, name)
         return Response(predictor.details_json)
 
     async def list_models(self, request: Request) -> Response:

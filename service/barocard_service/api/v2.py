@@ -8,6 +8,7 @@ from msgspec import json
 
 from barocard_scoring.errors import ImageError
 from barocard_scoring.images.types import PreprocessedImage, Preprocessing
+from barocard_service.api.requests import find_predictor, get_context, read_options
 from barocard_service.api.v2_codec import (
     JSON_LENGTH_HEADER,
     decode_infer_request,
@@ -21,7 +22,6 @@ from barocard_service.asgi.responses import Response
 from barocard_service.inference.decoder_pool import DecoderPool, Payload
 from barocard_service.inference.image_jobs import preprocess_stream
 from barocard_service.inference.model_cache import ModelCache
-from barocard_service.inference.predictor import PredictOptions
 from barocard_service.inference.records import make_image_error
 from barocard_service.pipeline.prediction_pipeline import PredictionPipeline
 
@@ -38,11 +38,8 @@ class V2Endpoints:
 
     async def infer(self, request: Request, name: str, version: str | None = None) -> Response:
         """Score the request's input tensors, and respond with output tensors."""
-        predictor = await self._models.find_predictor(request, name, version)
-        options = PredictOptions(
-            monitor=request.get_bool_query_param("monitor", default=True),
-            client_name=request.client.name,
-        )
+        predictor = await find_predictor(self._models, request, name, version)
+        options = read_options(request, has_detail=False)
         json_length = request.headers.get(JSON_LENGTH_HEADER)
         has_binary_images = json_length and predictor.preprocessing
         body = await request.read_body(UPLOAD_LIMITS if has_binary_images else JSON_LIMITS)
@@ -52,21 +49,23 @@ class V2Endpoints:
             decoded.batch.images = await self._preprocess_images(
                 request.client, decoded.image_files, predictor.preprocessing
             )
-        predictions = await self._pipeline.predict(predictor, decoded.batch, request, options)
+        predictions = await self._pipeline.predict(
+            predictor, decoded.batch, get_context(request, options)
+        )
         return encode_infer_response(predictor, decoded, predictions)
 
     async def get_model_metadata(
         self, request: Request, name: str, version: str | None = None
     ) -> Response:
         """Respond with a model's versions, inputs and outputs."""
-        predictor = await self._models.find_predictor(request, name, version)
+        predictor = await find_predictor(self._models, request, name, version)
         history = self._models.snapshot.histories[predictor.version.name]
         metadata = {
             "name": history.name,
             "versions": list(map(str, history.servable_numbers)),
             "platform": f"barocard_{predictor.model.kind}",
             "inputs": describe_inputs(predictor),
-            "outputs": describe_outputs(),
+            "outputs": describe_outputs(predictor),
         }
         return Response(json.encode(metadata))
 
@@ -74,7 +73,7 @@ class V2Endpoints:
         self, request: Request, name: str, version: str | None = None
     ) -> Response:
         """Respond with 200 once the requested version is loaded."""
-        predictor = await self._models.find_predictor(request, name, version)
+        predictor = await find_predictor(self._models, request, name, version)
         return Response(json.encode({"name": predictor.version.name, "ready": True}))
 
     async def get_server_metadata(self, request: Request) -> Response:

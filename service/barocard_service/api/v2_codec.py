@@ -3,20 +3,22 @@
 from base64 import b64decode
 from collections.abc import Sequence
 from contextlib import suppress
-from math import isnan, prod
+from math import isfinite, isnan, prod
 from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec import json
 from pydantic import ValidationError
 
-from barocard_scoring.schema.parsing import FloatArray
+from barocard_scoring.predictions.outputs import NamedNumbers
+from barocard_scoring.predictions.predictions import Predictions
+from barocard_scoring.predictions.record import JSON_ENCODER
 from barocard_service.api.json_parsing import check_record_count, parse_json
 from barocard_service.api.schemas import MAX_IMAGES, InferRequest, Tensor
 from barocard_service.asgi.request import JSON_LIMITS
 from barocard_service.asgi.responses import BINARY, HTTPError, Response
 from barocard_service.inference.decoder_pool import Payload
-from barocard_service.inference.predictor import PredictionStruct, Predictor
+from barocard_service.inference.predictor import Predictor
 from barocard_service.inference.records import ID_FIELD, RecordBatch
 from barocard_service.settings import MIB
 
@@ -24,28 +26,19 @@ IMAGE_INPUT = "image"
 JSON_LENGTH_HEADER = b"inference-header-content-length"
 
 
-class OutputSpec(NamedTuple):
-    """An output tensor's datatype, and its shape for one record."""
-
-    datatype: str
-    record_shape: tuple[int, ...] = ()
-
-
-# A BOOL has no value for an undecided flag, so `flag` is a number: 1, 0 or NaN.
-OUTPUTS = {
-    "estimate": OutputSpec("FP64"),
-    "interval": OutputSpec("FP64", (2,)),
-    "range": OutputSpec("FP64", (2,)),
-    "flag": OutputSpec("FP64"),
-    "probability": OutputSpec("FP64"),
-    "baseline": OutputSpec("FP64"),
-    "contributions": OutputSpec("BYTES"),
-    "warnings": OutputSpec("BYTES"),
-    "frames": OutputSpec("BYTES"),
-    "series": OutputSpec("BYTES"),
-}
-
-_OUTPUTS_WITH_ID = OUTPUTS | {ID_FIELD: OutputSpec("BYTES")}
+# The outputs of every model, in order. A model's other outputs follow.
+COMMON_OUTPUTS = (
+    "estimate",
+    "interval",
+    "range",
+    "flag",
+    "probability",
+    "baseline",
+    "contributions",
+    "warnings",
+    "frames",
+    "series",
+)
 
 _NUMPY_DTYPES = {
     "BOOL": np.dtype("?"),
@@ -72,12 +65,9 @@ def describe_inputs(predictor: Predictor) -> list[dict[str, Any]]:
     return [{"name": name, "datatype": datatypes[name], "shape": [-1]} for name in datatypes]
 
 
-def describe_outputs() -> list[dict[str, Any]]:
-    """Return the protocol's metadata for each tensor in `OUTPUTS`."""
-    return [
-        {"name": name, "datatype": spec.datatype, "shape": [-1, *spec.record_shape]}
-        for name, spec in OUTPUTS.items()
-    ]
+def describe_outputs(predictor: Predictor) -> list[dict[str, Any]]:
+    """Return the protocol's metadata for each output tensor of `predictor`."""
+    return [_describe_output(predictor, name, -1) for name in _list_output_names(predictor)]
 
 
 def decode_infer_request(
@@ -112,25 +102,22 @@ def decode_infer_request(
     for name, cells in extra_tensors.items():
         if len(cells) == record_count:
             batch.extra_columns[name] = list(map(_decode_text, cells))
-    outputs = _select_outputs(request, has_ids=ID_FIELD in batch.extra_columns)
+    outputs = _select_outputs(request, predictor, has_ids=ID_FIELD in batch.extra_columns)
     return DecodedInferRequest(request.id or "", batch, image_files, outputs)
 
 
 def encode_infer_response(
-    predictor: Predictor, request: DecodedInferRequest, predictions: Sequence[PredictionStruct]
+    predictor: Predictor, request: DecodedInferRequest, predictions: Predictions
 ) -> Response:
     """Encode JSON, followed by the data of any output that was requested as binary."""
     outputs, binary_parts = [], []
     for name, is_binary in request.is_binary_by_output.items():
-        spec = _OUTPUTS_WITH_ID[name]
-        values = [getattr(prediction, name) for prediction in predictions]
-        shape = [len(values), *spec.record_shape]
-        output: dict[str, Any] = {"name": name, "datatype": spec.datatype, "shape": shape}
+        output = _describe_output(predictor, name, len(predictions))
         if is_binary:
-            binary_parts.append(_encode_binary_data(spec, values))
-            output["parameters"] = {"binary_data_size": len(binary_parts[-1])}
+            binary_parts.append(_encode_binary_data(predictions, name, output["datatype"]))
+            output.setdefault("parameters", {})["binary_data_size"] = len(binary_parts[-1])
         else:
-            output["data"] = _encode_json_data(spec, values)
+            output["data"] = _encode_json_data(predictions, name, output["datatype"])
         outputs.append(output)
 
     parameters = {
@@ -152,37 +139,49 @@ def encode_infer_response(
     return Response(b"".join([json_part, *binary_parts]), media_type=BINARY, headers=headers)
 
 
-def _select_outputs(request: InferRequest, has_ids: bool) -> dict[str, bool]:
-    outputs = _OUTPUTS_WITH_ID if has_ids else OUTPUTS
+def _list_output_names(predictor: Predictor) -> list[str]:
+    return list(dict.fromkeys([*COMMON_OUTPUTS, *predictor.empty_outputs]))
+
+
+def _describe_output(predictor: Predictor, name: str, record_count: int) -> dict[str, Any]:
+    """Numbers are FP64, and so is a flag, as BOOL has no value for undecided. The rest is JSON."""
+    output = predictor.empty_outputs.get(name)
+    numbers = output.tensor if output else None
+    if numbers is None:
+        return {"name": name, "datatype": "BYTES", "shape": [record_count]}
+    shape = [record_count, *numbers.shape[1:]]
+    tensor: dict[str, Any] = {"name": name, "datatype": "FP64", "shape": shape}
+    if isinstance(output, NamedNumbers):
+        tensor["parameters"] = {"names": json.encode(output.names).decode()}
+    return tensor
+
+
+def _select_outputs(request: InferRequest, predictor: Predictor, has_ids: bool) -> dict[str, bool]:
+    outputs = _list_output_names(predictor) + [ID_FIELD] * has_ids
     is_binary = (request.parameters or {}).get("binary_data_output") is True
     selected = {
         output.name: (output.parameters or {}).get("binary_data", is_binary) is True
         for output in request.outputs or []
     }
-    if not outputs.keys() >= selected.keys():
+    if selected.keys() - outputs:
         raise HTTPError(422, f"the outputs are {', '.join(outputs)}")
     return selected or dict.fromkeys(outputs, is_binary)
 
 
-def _encode_json_data(spec: OutputSpec, values: list[Any]) -> list[str | float]:
+def _encode_json_data(predictions: Predictions, name: str, datatype: str) -> list[str | float]:
     """Write a missing number as "NaN": a tensor cannot hold null, and JSON has no NaN."""
-    if spec.datatype == "BYTES":
-        return [json.encode(value).decode() for value in values]
-    return ["NaN" if isnan(number) else number for number in _to_floats(spec, values).tolist()]
+    if datatype == "BYTES":
+        return [JSON_ENCODER.encode(value).decode() for value in predictions.get_encodable(name)]
+    numbers = predictions.get_numbers(name).ravel().tolist()
+    return [number if isfinite(number) else "NaN" for number in numbers]
 
 
-def _encode_binary_data(spec: OutputSpec, values: list[Any]) -> bytes:
-    if spec.datatype != "BYTES":
-        return _to_floats(spec, values).tobytes()
-    elements = map(json.encode, values)
+def _encode_binary_data(predictions: Predictions, name: str, datatype: str) -> bytes:
+    if datatype != "BYTES":
+        numbers = predictions.get_numbers(name)
+        return np.where(np.isfinite(numbers), numbers, np.nan).astype("<f8").tobytes()
+    elements = map(JSON_ENCODER.encode, predictions.get_encodable(name))
     return b"".join(len(item).to_bytes(_LENGTH_PREFIX_BYTES, "little") + item for item in elements)
-
-
-def _to_floats(spec: OutputSpec, values: list[Any]) -> FloatArray:
-    """Flatten numbers or pairs of them. None becomes NaN."""
-    if spec.record_shape:
-        values = [bound for pair in values for bound in pair or (None, None)]
-    return np.array(values, _NUMPY_DTYPES["FP64"])
 
 
 def _check_text_size(byte_count: int) -> None:

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 from time import monotonic
 
 from barocard_service.asgi.api_keys import Client
-from barocard_service.asgi.responses import make_overloaded_error
+from barocard_service.errors import make_overloaded_error
 from barocard_service.memory import JSON_POOL_BYTES, MAX_CONNECTIONS, UPLOAD_POOL_BYTES
 
 MAX_LOOP_LAG_SECONDS = 0.3
@@ -27,13 +27,13 @@ class Quota:
         return self.capacity // 2 if client.has_api_key else self.capacity
 
     def check_available(self, client: Client, amount: int) -> None:
-        """Raise a 503 if `amount` more would exceed the capacity or the client's limit."""
+        """Raise `UnavailableError` if `amount` more exceeds the capacity or the client's limit."""
         is_over_client_limit = self._used_by_client[client.name] + amount > self.get_limit(client)
         if is_over_client_limit or self.used + amount > self.capacity:
             raise make_overloaded_error()
 
     def acquire(self, client: Client, amount: int) -> None:
-        """Take `amount`, or raise the 503 for overload."""
+        """Take `amount`, or raise `UnavailableError`."""
         self.check_available(client, amount)
         self.used += amount
         self._used_by_client[client.name] += amount
@@ -57,7 +57,7 @@ class AdmissionController:
         self._seconds_by_client = defaultdict[str, float](float)
 
     def admit(self, client: Client) -> None:
-        """Raise the 503 for overload if this event-loop iteration has run too long.
+        """Raise `UnavailableError` if this event-loop iteration has run too long.
 
         Cards are scored on the event loop, so a backlog shows as one long iteration. Rejecting
         the work that would lengthen it keeps every wait short, that of a health check included.
@@ -96,7 +96,7 @@ class WorkQueue:
 
     @asynccontextmanager
     async def acquire(self, client: Client) -> AsyncIterator[None]:
-        """Wait until the job may run. Raise a 503 at once if the queue is full."""
+        """Wait until the job may run. Raise `UnavailableError` at once if the queue is full."""
         self._slots.acquire(client, 1)
         try:
             async with self._client_semaphores[client.name], self._semaphore:

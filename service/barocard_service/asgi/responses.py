@@ -7,7 +7,16 @@ from typing import NamedTuple
 from pydantic_core import to_json
 
 from barocard_registry.errors import NotFoundError, RetiredError
-from barocard_scoring.errors import BarocardError, PacsError, PacsTimeoutError, describe_crash
+from barocard_scoring.dicomweb.types import StudyNotFoundError
+from barocard_scoring.errors import BarocardError, PacsError, PacsTimeoutError
+from barocard_service.errors import (
+    CrashError,
+    InvalidRecordsError,
+    ServiceError,
+    TooLargeError,
+    UnavailableError,
+    report_crash,
+)
 from barocard_service.settings import logger
 
 JSON = "application/json"
@@ -17,6 +26,17 @@ FHIR_JSON = "application/fhir+json"
 
 Headers = Sequence[tuple[bytes, bytes]]
 
+# The errors whose message the client may read.
+_STATUSES: dict[type[Exception], int] = {
+    NotFoundError: 404,
+    RetiredError: 410,
+    TooLargeError: 413,
+    InvalidRecordsError: 422,
+    CrashError: 500,
+    PacsError: 502,
+    UnavailableError: 503,
+    PacsTimeoutError: 504,
+}
 _DEFAULT_CAUSES = {
     400: "malformed",
     401: "unauthorized",
@@ -60,23 +80,8 @@ class Response(NamedTuple):
     headers: Headers = ()
 
 
-class HTTPError(Exception):
-    """An error response.
-
-    Parameters
-    ----------
-    status
-        The HTTP status code.
-    detail
-        The explanation for the client. It must hold no value from the request.
-    errors
-        The `index`, `field` and `cause` of each rejected value. For a FHIR Bundle, its `cause`
-        and its FHIRPath `expression`.
-    headers
-        Extra response headers.
-    cause
-        The label in `barocard_errors_total`. The default follows from `status`.
-    """
+class HTTPError(ServiceError):
+    """An error response with a `status`, and optionally extra `headers`."""
 
     def __init__(
         self,
@@ -86,12 +91,10 @@ class HTTPError(Exception):
         headers: Headers = (),
         cause: str = "",
     ) -> None:
-        super().__init__(status, detail)  # so that it can return from a decoder process
+        super().__init__(detail, errors, cause or _DEFAULT_CAUSES[status])
+        self.args = status, detail  # so that it can return from a decoder process
         self.status = status
-        self.detail = detail
-        self.errors = errors
         self.headers = [*headers, (b"retry-after", b"1")] if status == 503 else headers
-        self.cause = cause or _DEFAULT_CAUSES[status]
 
     def to_problem(self) -> dict[str, object]:
         """Return the fields of an RFC 9457 problem document."""
@@ -130,23 +133,18 @@ def encode_operation_outcome(error: HTTPError) -> Response:
     return Response(body, error.status, FHIR_JSON, error.headers)
 
 
-def make_overloaded_error() -> HTTPError:
-    """Return the 503 for a request that exceeds a quota or a queue."""
-    return HTTPError(503, "the server is busy: try again shortly", cause="overloaded")
-
-
 def to_http_error(error: Exception) -> HTTPError:
     """Translate any exception. An unexpected one is logged without its text."""
     if isinstance(error, HTTPError):
         return error
-    if isinstance(error, NotFoundError):
-        return HTTPError(404, str(error))
-    if isinstance(error, RetiredError):
-        return HTTPError(410, str(error))
-    if isinstance(error, PacsError):
-        return HTTPError(504 if isinstance(error, PacsTimeoutError) else 502, str(error))
+    status = next((_STATUSES[base] for base in type(error).__mro__ if base in _STATUSES), None)
+    if status and isinstance(error, ServiceError):
+        return HTTPError(status, error.detail, error.errors, cause=error.cause)
+    if status:
+        return HTTPError(status, str(error))
+    if isinstance(error, StudyNotFoundError):
+        return HTTPError(404, "the PACS has no study with this UID", cause="no_study")
     if isinstance(error, BarocardError):
         logger.error("%s", error)
         return HTTPError(503, "this model is unavailable: see the server's log")
-    logger.error("A request failed: %s", describe_crash(error))
-    return HTTPError(500, "the server failed: see its log")
+    return to_http_error(report_crash(error))

@@ -21,10 +21,10 @@ from typing import Any, NamedTuple
 
 from threadpoolctl import threadpool_limits
 
-from barocard_scoring.errors import ImageError
+from barocard_scoring.errors import BarocardError, ImageError
 from barocard_service.asgi.admission import WorkQueue
 from barocard_service.asgi.api_keys import Client
-from barocard_service.asgi.responses import HTTPError, to_http_error
+from barocard_service.errors import ServiceError, UnavailableError, report_crash
 from barocard_service.memory import (
     DECODER_JOB_BYTES,
     freeze_imported_objects,
@@ -67,7 +67,7 @@ class DecoderPool:
     ) -> R:
         """Return `function(chunks, *arguments)`, where `chunks` iterates over `payload`.
 
-        Raise `ImageError` if it crashes or exceeds a limit, and `HTTPError` for other failures.
+        Raise `ImageError` if it crashes or exceeds a limit, and `ServiceError` for other failures.
         """
         async with self._queue.acquire(client):
             future = self._threads.submit(self._run_blocking, function, payload, arguments)
@@ -95,7 +95,7 @@ class DecoderPool:
 
 
 class _Failure(NamedTuple):
-    error: ImageError | HTTPError
+    error: BarocardError | ServiceError
 
 
 class _Decoder:
@@ -133,7 +133,7 @@ class _Decoder:
         was_killed = self._process.exitcode == -9  # SIGKILL comes from outside, not from the image
         self.stop()
         if was_killed:
-            raise HTTPError(503, "the image decoder was stopped: try again")
+            raise UnavailableError("the image decoder was stopped: try again")
         raise ImageError(
             f"crashes its decoder, or takes over {CPU_TIMEOUT_SECONDS} seconds to decode"
         )
@@ -168,11 +168,11 @@ def _run_job(job: _Job, connection: Connection) -> Any:
     chunks: Iterator[bytes] = (connection.recv_bytes() for _ in range(job.chunk_count))
     try:
         return job.function(chunks, *job.arguments)
-    except ImageError as error:
+    except (BarocardError, ServiceError) as error:
         return _Failure(error)
     except MemoryError:
         return _Failure(ImageError(f"needs over {DECODER_JOB_BYTES // MIB} MiB to decode"))
     except Exception as error:
-        return _Failure(to_http_error(error))
+        return _Failure(report_crash(error))
     finally:
         deque(chunks, maxlen=0)  # read what the job left, to reach the next job

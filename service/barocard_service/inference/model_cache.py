@@ -9,8 +9,7 @@ from barocard_registry.history import ModelVersion
 from barocard_registry.reference import PRODUCTION, Reference
 from barocard_service.asgi.admission import WorkQueue
 from barocard_service.asgi.api_keys import Client
-from barocard_service.asgi.request import Request
-from barocard_service.asgi.responses import HTTPError
+from barocard_service.errors import UnavailableError
 from barocard_service.inference.poller import RegistryPoller
 from barocard_service.inference.predictor import Predictor
 from barocard_service.inference.snapshot import RegistrySnapshot
@@ -37,31 +36,12 @@ class ModelCache:
         """The poller's latest snapshot of the registry."""
         return self.poller.snapshot
 
-    async def find_predictor(
-        self, request: Request, name: str, version: str | None = None
-    ) -> Predictor:
-        """Return the predictor that a request's path names, and label the request with it."""
-        reference = f"{name}@{version}" if version else name
-        model_name = name.partition("@")[0]
-        if not request.client.may_use_model(model_name):
-            raise HTTPError(403, "this key is limited to other models: see GET /v1/models")
-
-        predictor = self.snapshot.predictors_by_reference.get(reference)
-        if predictor is None:
-            if model_name in self.snapshot.histories:
-                request.model_name = model_name  # so that a failed load is labelled too
-            predictor = await self.get_or_load(Reference.parse(reference), request.client)
-        request.model_name = predictor.version.name
-        request.model_version = predictor.version.number
-        request.model_checksum = predictor.version.checksum
-        return predictor
-
     async def get_or_load(self, reference: Reference, client: Client) -> Predictor:
         """Return the predictor of `reference`, and load its version if it is not cached."""
         if predictor := self._get_cached(reference):
             return predictor
         if not self.snapshot.is_reachable:
-            raise HTTPError(503, "the registry cannot be reached, and this version is not loaded")
+            raise UnavailableError("the registry cannot be reached, and this version is not loaded")
 
         async with self._load_queue.acquire(client):
             await asyncio.to_thread(self.poller.sync_model, reference.name)
@@ -92,11 +72,11 @@ class ModelCache:
             raise NotFoundError("the registry has no model of that name: see GET /v1/models")
         history = state.history
         if history is None:
-            raise HTTPError(503, "this model's history is corrupt: see the server's log")
+            raise UnavailableError("this model's history is corrupt: see the server's log")
         if reference.version not in (PRODUCTION, *history.alias_stacks, *history.versions):
             raise NotFoundError(f"{history.name} has no such version or alias: see GET /v1/models")
         version = history.resolve(reference)
         if isinstance(reference.version, str):  # the poller has tried this alias, and failed
-            raise HTTPError(503, f"{version} cannot be loaded: see the server's log")
+            raise UnavailableError(f"{version} cannot be loaded: see the server's log")
         history.check_not_retired(version)
         return version

@@ -1,7 +1,7 @@
 """Fetch a study from the PACS. The event loop only moves bytes, and the decoders parse them."""
 
 import asyncio
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from importlib import import_module
 
 from barocard_scoring.dicomweb.types import (
@@ -15,8 +15,7 @@ from barocard_scoring.dicomweb.types import (
 from barocard_scoring.errors import ImageError
 from barocard_scoring.images.types import PreprocessedImage, Preprocessing
 from barocard_service.asgi.admission import WorkQueue
-from barocard_service.asgi.request import Request
-from barocard_service.asgi.responses import HTTPError
+from barocard_service.asgi.api_keys import Client
 from barocard_service.inference.decoder_pool import DecoderPool
 from barocard_service.inference.image_jobs import preprocess_files
 from barocard_service.inference.records import make_image_error
@@ -34,36 +33,36 @@ class StudyFetcher:
         self._queue = WorkQueue(MAX_CONCURRENT_FETCHES, MAX_QUEUE_SIZE)
 
     async def fetch_image(
-        self, request: Request, query: StudyQuery
+        self, query: StudyQuery, client: Client, reserve_bytes: Callable[[int], None]
     ) -> PreprocessedImage | ImageError:
-        """Return the network's input. The fetched bytes count against the upload quota."""
+        """Return the network's input. `reserve_bytes` gets the total of the fetched bytes."""
         try:
-            return await self._fetch_and_preprocess(request, query)
+            return await self._fetch_and_preprocess(query, client, reserve_bytes)
         except StudyNotFoundError:
-            raise HTTPError(404, "the PACS has no study with this UID", cause="no_study") from None
+            raise
         except ImageError as error:
             raise make_image_error(0, error) from None
 
     async def _fetch_and_preprocess(
-        self, request: Request, query: StudyQuery
+        self, query: StudyQuery, client: Client, reserve_bytes: Callable[[int], None]
     ) -> PreprocessedImage | ImageError:
         await asyncio.to_thread(import_module, "barocard_scoring.dicomweb.client")
         from barocard_scoring.dicomweb.client import open_study
 
         async with (
-            self._queue.acquire(request.client),
-            open_study(self._config, query.study_uid, request.reserve_upload_bytes) as study,
+            self._queue.acquire(client),
+            open_study(self._config, query.study_uid, reserve_bytes) as study,
         ):
             listings = await study.search_series()
             metadata = await study.fetch_metadata(listings)
             retrievals = await self._decoders.run(
-                request.client, _select_instances, *metadata, listings, query
+                client, _select_instances, *metadata, listings, query
             )
             del metadata  # the instances replace it in the reservation
             instances = await study.fetch_instances(retrievals)
 
         return await self._decoders.run(
-            request.client,
+            client,
             _preprocess_instances,
             *instances,
             retrievals,

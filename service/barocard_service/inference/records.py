@@ -11,11 +11,12 @@ from numpy.typing import NDArray
 
 from barocard_scoring.errors import ImageError
 from barocard_scoring.images.types import AmbiguousSeriesError, PreprocessedImage
+from barocard_scoring.predictions.predictions import Predictions
 from barocard_scoring.schema.columns import Feature
 from barocard_scoring.schema.parsing import FloatArray, parse_columns
 from barocard_scoring.schema.validation import FeatureValidator, ValidationIssue
 from barocard_scoring.utils.name_matching import suggest_close_match
-from barocard_service.asgi.responses import HTTPError
+from barocard_service.errors import InvalidRecordsError
 
 ID_FIELD = "id"
 MAX_LISTED_ERRORS = 20_000
@@ -40,11 +41,12 @@ class RecordBatch:
 
     @classmethod
     def concatenate(cls, batches: Sequence[Self]) -> Self:
-        """Join batches that have no images."""
+        """Join the columns and images of `batches`."""
         if len(batches) == 1:
             return batches[0]
         columns = concatenate_columns(batch.columns for batch in batches)
-        return cls(columns, sum(batch.record_count for batch in batches))
+        images = [image for batch in batches for image in batch.images]
+        return cls(columns, sum(batch.record_count for batch in batches), images=images)
 
 
 def concatenate_columns(tables: Iterable[Sequence[Sequence[Any]]]) -> list[list[Any]]:
@@ -57,7 +59,7 @@ def validate_records(
 ) -> tuple[FloatArray, NDArray[np.intp]]:
     """Return the encoded values and their issue codes, both of shape (features, records).
 
-    Raise `HTTPError` if any record is invalid.
+    Raise `InvalidRecordsError` if any record is invalid.
     """
     values = parse_columns(features, batch.columns, batch.record_count)
     issue_codes = validator.validate(values)
@@ -67,26 +69,44 @@ def validate_records(
 
     issues = validator.group_issues_by_record(issue_codes * is_error)
     feature_names = {feature.name for feature in features}
-    errors = _describe_issues(issues, batch, feature_names, not validator.rejects_unknown)
-    raise make_validation_error(list(islice(errors, MAX_LISTED_ERRORS)), len(issues))
+    raise _make_field_error(issues, batch, feature_names, not validator.rejects_unknown)
+
+
+def make_rejection_error(
+    predictions: Predictions, batch: RecordBatch, feature_names: Collection[str]
+) -> InvalidRecordsError:
+    """Return the error that lists every invalid field or, without any, the first rejected image."""
+    if issues := predictions.field_errors:
+        return _make_field_error(issues, batch, feature_names, accepts_null=True)
+    return make_image_error(*next(iter(predictions.image_errors.items())))
 
 
 def make_validation_error(
     errors: Sequence[Mapping[str, object]], record_count: int, cause: str = ""
-) -> HTTPError:
-    """Return the 422 for `errors`, which are spread over `record_count` rejected records."""
+) -> InvalidRecordsError:
+    """Return the error for `errors`, which are spread over `record_count` rejected records."""
     subject = "1 record was" if record_count == 1 else f"{record_count:,} records were"
     first_error = f"In record {errors[0]['index']}, {errors[0]['cause']}"
     detail = f"{subject} rejected, so none was scored. {first_error}"
-    return HTTPError(422, detail, errors, cause=cause)
+    return InvalidRecordsError(detail, errors, cause)
 
 
-def make_image_error(index: int, error: ImageError) -> HTTPError:
-    """Return the 422 that rejects the image of the record at `index`."""
+def make_image_error(index: int, error: ImageError) -> InvalidRecordsError:
+    """Return the error that rejects the image of the record at `index`."""
     entry: dict[str, object] = {"index": index, "field": "image", "cause": str(error)}
     if isinstance(error, AmbiguousSeriesError):
         entry["series"] = error.series_numbers
     return make_validation_error([entry], 1, cause="invalid_image")
+
+
+def _make_field_error(
+    issues_by_record: Mapping[int, list[ValidationIssue]],
+    batch: RecordBatch,
+    feature_names: Collection[str],
+    accepts_null: bool,
+) -> InvalidRecordsError:
+    errors = _describe_issues(issues_by_record, batch, set(feature_names), accepts_null)
+    return make_validation_error(list(islice(errors, MAX_LISTED_ERRORS)), len(issues_by_record))
 
 
 def _describe_issues(

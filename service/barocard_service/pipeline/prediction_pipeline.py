@@ -1,14 +1,9 @@
 """The one path from decoded records to predictions, which every protocol takes."""
 
-from collections.abc import Sequence
-from typing import Any
-
-from msgspec.structs import replace
-
 from barocard_registry.reference import PRODUCTION, SHADOW
-from barocard_service.asgi.request import Request
+from barocard_scoring.predictions.predictions import Predictions
 from barocard_service.inference.model_cache import ModelCache
-from barocard_service.inference.predictor import PredictionStruct, PredictOptions, Predictor
+from barocard_service.inference.predictor import Predictor, RequestContext
 from barocard_service.inference.records import ID_FIELD, RecordBatch
 from barocard_service.pipeline.shadow import ShadowScorer
 from barocard_service.prediction_log.logger import PredictionLogger
@@ -33,18 +28,21 @@ class PredictionPipeline:
         return tuple(name for name in names if name not in predictor.feature_names)
 
     async def predict(
-        self, predictor: Predictor, batch: RecordBatch, request: Request, options: PredictOptions
-    ) -> Sequence[PredictionStruct]:
-        """Return a prediction for each record, or raise `HTTPError`."""
-        predictions = await predictor.predict(batch, options)
-        record_ids = batch.extra_columns.get(ID_FIELD)
-        if record_ids and record_ids.count(...) < len(record_ids):
-            predictions = _attach_ids(predictions, record_ids)
+        self, predictor: Predictor, batch: RecordBatch, context: RequestContext
+    ) -> Predictions:
+        """Return a prediction for each record, or raise `ServiceError`."""
+        predictions = await predictor.predict(batch, context.options)
+        if not batch.record_count:
+            return predictions
+        cells = batch.extra_columns.get(ID_FIELD)
+        if cells and cells.count(...) < len(cells):
+            record_ids = [cell if type(cell) in _ID_TYPES else None for cell in cells]
+            predictions = predictions.with_fields(id=record_ids)
 
-        if self.prediction_logger and predictions:
-            self.prediction_logger.log_request(predictor, batch, request, options, predictions)
-        if options.monitor and predictions and (shadow := self.find_shadow(predictor)):
-            self._shadow_scorer.submit(predictor, shadow, batch, request, predictions)
+        if self.prediction_logger:
+            self.prediction_logger.log_request(predictor, batch, context, predictions)
+        if context.options.monitor and (shadow := self.find_shadow(predictor)):
+            self._shadow_scorer.submit(predictor, shadow, batch, context, predictions)
         return predictions
 
     def close(self) -> None:
@@ -59,13 +57,3 @@ class PredictionPipeline:
         if state is None or shadow is None or shadow is predictor:
             return None
         return shadow if state.predictors.get(PRODUCTION) is predictor else None
-
-
-def _attach_ids(
-    predictions: Sequence[PredictionStruct], record_ids: Sequence[Any]
-) -> list[PredictionStruct]:
-    """Copy the predictions, since equal records may share one."""
-    return [
-        replace(prediction, id=record_id) if type(record_id) in _ID_TYPES else prediction
-        for prediction, record_id in zip(predictions, record_ids, strict=True)
-    ]

@@ -2,20 +2,21 @@
 
 import asyncio
 from collections import defaultdict, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from itertools import compress, islice
 from time import monotonic
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
-from numpy.typing import NDArray
 
 from barocard_scoring.errors import ImageError, describe_crash
 from barocard_scoring.images.types import PreprocessedImage
-from barocard_scoring.models.base import Model, Scores
+from barocard_scoring.models.base import Model
+from barocard_scoring.predictions.predictions import Predictions
+from barocard_scoring.schema.columns import Feature
 from barocard_scoring.schema.parsing import FloatArray, parse_columns
-from barocard_service.asgi.request import Request
-from barocard_service.inference.predictor import FLAG_VALUES, PredictionStruct, Predictor
+from barocard_service.inference.predictor import Predictor, RequestContext
 from barocard_service.inference.records import RecordBatch, concatenate_columns
 from barocard_service.memory import SHADOW_QUEUE_BYTES
 from barocard_service.monitoring import metrics
@@ -31,6 +32,7 @@ MAX_RECORDS_PER_STEP = 1000  # a few milliseconds of the event loop
 
 _BYTES_PER_CELL = 40
 _BYTES_PER_PREDICTION = 600
+_FEATURE_MATCHES = WeakKeyDictionary[Predictor, WeakKeyDictionary[Predictor, list[int | None]]]()
 
 
 class _Pairing(NamedTuple):
@@ -47,10 +49,10 @@ class _Copy(NamedTuple):
     pairing: _Pairing
     request_id: str
     first_index: int
-    columns: Sequence[Sequence[Any]]
-    """The cells of the shadow version's features."""
+    extra_columns: Sequence[Sequence[Any]]
+    """The cells of the shadow version's features that production has not encoded."""
     images: Sequence[PreprocessedImage | ImageError]
-    production_predictions: Sequence[PredictionStruct]
+    production_predictions: Predictions
     memory_bytes: int
     deadline: float
 
@@ -69,8 +71,8 @@ class ShadowScorer:
         production: Predictor,
         shadow: Predictor,
         batch: RecordBatch,
-        request: Request,
-        predictions: Sequence[PredictionStruct],
+        context: RequestContext,
+        predictions: Predictions,
     ) -> None:
         """Queue a copy of a request that `production` has scored."""
         record_count = batch.record_count
@@ -78,16 +80,18 @@ class ShadowScorer:
             _count_copies(shadow, "rejected", record_count)
             return
 
-        columns = _select_columns(batch, production, shadow)
+        columns = _select_extra_columns(batch, production, shadow)
         images = batch.images if shadow.preprocessing else ()
-        memory_bytes = _estimate_memory_bytes(batch, request, len(columns))
+        memory_bytes = _estimate_memory_bytes(batch, context.body_bytes, len(shadow.feature_names))
         if self._queued_bytes + memory_bytes > SHADOW_QUEUE_BYTES:
             _count_copies(shadow, "dropped", record_count)
             return
 
-        pairing = _Pairing(production, shadow, request.client.name)
+        pairing = _Pairing(production, shadow, context.options.client_name)
         deadline = monotonic() + MAX_WAIT_SECONDS
-        copy = _Copy(pairing, request.id, 0, columns, images, predictions, memory_bytes, deadline)
+        copy = _Copy(
+            pairing, context.request_id, 0, columns, images, predictions, memory_bytes, deadline
+        )
         self._queued_bytes += memory_bytes
         if record_count > MAX_RECORDS_PER_STEP:
             self._queue.extend(_split_copy(copy))
@@ -137,36 +141,37 @@ class ShadowScorer:
 
     async def _score_copies(self, pairing: _Pairing, copies: list[_Copy]) -> None:
         production, shadow, client_name = pairing
-        production_predictions = [
-            prediction for copy in copies for prediction in copy.production_predictions
-        ]
+        served = [copy.production_predictions for copy in copies]
         if _has_unit_conflict(production.model, shadow.model):
-            _count_copies(shadow, "rejected", len(production_predictions))
+            _count_copies(shadow, "rejected", sum(map(len, served)))
             return
 
-        columns = concatenate_columns(copy.columns for copy in copies)
+        values = _encode_shadow_values(pairing, copies)
+        predictions = await shadow.infer_in_background(values, copies[0].images)
+        is_valid = ~predictions.is_rejected
 
-        model = shadow.model
-        values = parse_columns(model.features, columns, len(production_predictions))
-        is_valid = ~model.validator.is_error[model.validator.validate(values)].any(axis=0)
-        scores, is_valid = await shadow.score_copies(values, copies[0].images, is_valid)
+        def compare_output(name: str) -> FloatArray:
+            production_numbers = np.concatenate([part.get_numbers(name) for part in served])
+            return np.array([production_numbers, predictions.get_numbers(name)])[:, is_valid]
 
-        valid_predictions = list(compress(production_predictions, is_valid.tolist()))
+        # Risk scores compare only as probabilities.
+        links = production.model.link_function, shadow.model.link_function
+        is_estimate = all(link.estimates_target for link in links)
         record_differences(
             (*production.labels, str(shadow.version.number)),
             client_name,
-            _get_compared_values(production, shadow, valid_predictions, scores),
-            np.array([[prediction.flag for prediction in valid_predictions], scores.flag], float),
+            compare_output("estimate" if is_estimate else "probability"),
+            compare_output("flag"),
         )
-        _count_copies(shadow, "scored", len(valid_predictions))
-        _count_copies(shadow, "rejected", len(production_predictions) - len(valid_predictions))
+        _count_copies(shadow, "scored", int(is_valid.sum()))
+        _count_copies(shadow, "rejected", int(predictions.is_rejected.sum()))
 
         if self._prediction_logger:
-            summaries = _summarize_scores(scores, is_valid)
+            summaries = _summarize_predictions(predictions)
             for copy in copies:
-                predictions = list(islice(summaries, len(copy.production_predictions)))
+                copy_summaries = list(islice(summaries, len(copy.production_predictions)))
                 self._prediction_logger.log_shadow_predictions(
-                    shadow, copy.request_id, copy.first_index, predictions
+                    shadow, copy.request_id, copy.first_index, copy_summaries
                 )
 
 
@@ -190,55 +195,79 @@ def _has_unit_conflict(production: Model, shadow: Model) -> bool:
     )
 
 
-def _select_columns(
+def _match_features(production: Predictor, shadow: Predictor) -> list[int | None]:
+    """Return the row of production's values that encodes each of the shadow's features, if any."""
+    if production not in _FEATURE_MATCHES:
+        _FEATURE_MATCHES[production] = WeakKeyDictionary()
+    matches = _FEATURE_MATCHES[production]
+    if shadow not in matches:
+        rows = {_get_encoding(item): row for row, item in enumerate(production.model.features)}
+        matches[shadow] = [rows.get(_get_encoding(feature)) for feature in shadow.model.features]
+    return matches[shadow]
+
+
+def _get_encoding(feature: Feature) -> Hashable:
+    return feature.name, feature.type, feature.levels, feature.unknown_codes
+
+
+def _select_extra_columns(
     batch: RecordBatch, production: Predictor, shadow: Predictor
-) -> Sequence[Sequence[Any]]:
-    if production.feature_names == shadow.feature_names:
-        return batch.columns
+) -> list[Sequence[Any]]:
+    rows = _match_features(production, shadow)
+    if None not in rows:
+        return []
     columns = dict(zip(production.feature_names, batch.columns, strict=True)) | batch.extra_columns
-    return [columns.get(name) or [...] * batch.record_count for name in shadow.feature_names]
+    return [
+        columns.get(name) or [...] * batch.record_count
+        for name, row in zip(shadow.feature_names, rows, strict=True)
+        if row is None
+    ]
 
 
-def _estimate_memory_bytes(batch: RecordBatch, request: Request, column_count: int) -> int:
+def _encode_shadow_values(pairing: _Pairing, copies: Sequence[_Copy]) -> FloatArray:
+    """Reuse production's encoded values, and parse only the other features."""
+    production_values = np.hstack([copy.production_predictions.values for copy in copies])
+    record_count = production_values.shape[1]
+    rows = _match_features(pairing.production, pairing.shadow)
+    is_extra = np.array([row is None for row in rows], bool)
+    extra_features = list(compress(pairing.shadow.model.features, is_extra))
+    extra_columns = concatenate_columns(copy.extra_columns for copy in copies)
+
+    values = np.empty((len(rows), record_count))
+    values[~is_extra] = production_values[[row for row in rows if row is not None]]
+    values[is_extra] = parse_columns(extra_features, extra_columns, record_count)
+    return values
+
+
+def _estimate_memory_bytes(batch: RecordBatch, body_bytes: int, column_count: int) -> int:
     object_bytes = batch.record_count * (_BYTES_PER_PREDICTION + column_count * _BYTES_PER_CELL)
     if not batch.images:
-        return object_bytes + request.body_bytes
+        return object_bytes + body_bytes
     images = [image for image in batch.images if isinstance(image, PreprocessedImage)]
-    text_bytes = min(request.body_bytes, MIB)
+    text_bytes = min(body_bytes, MIB)
     return object_bytes + text_bytes + sum(image.pixels.nbytes for image in images)
 
 
 def _split_copy(copy: _Copy) -> Iterator[_Copy]:
     """Split a copy without images into steps. The last part releases the memory of all."""
     record_count = len(copy.production_predictions)
-    for start in range(0, record_count, MAX_RECORDS_PER_STEP):
+    starts = range(0, record_count, MAX_RECORDS_PER_STEP)
+    counts = [min(MAX_RECORDS_PER_STEP, record_count - start) for start in starts]
+    for start, predictions in zip(starts, copy.production_predictions.split(counts), strict=True):
         end = start + MAX_RECORDS_PER_STEP
         yield copy._replace(
             first_index=start,
-            columns=[cells[start:end] for cells in copy.columns],
-            production_predictions=copy.production_predictions[start:end],
+            extra_columns=[cells[start:end] for cells in copy.extra_columns],
+            production_predictions=predictions,
             memory_bytes=copy.memory_bytes if end >= record_count else 0,
         )
 
 
-def _get_compared_values(
-    production: Predictor, shadow: Predictor, predictions: list[PredictionStruct], scores: Scores
-) -> FloatArray:
-    """Return both versions' values, (2, records). Risk scores compare only as probabilities."""
-    links = production.model.link_function, shadow.model.link_function
-    if all(link.estimates_target for link in links):
-        return np.array([[prediction.estimate for prediction in predictions], scores.estimate])
-    return np.array([[prediction.probability for prediction in predictions], scores.probability])
-
-
-def _summarize_scores(
-    scores: Scores, is_valid: NDArray[np.bool_]
-) -> Iterator[PredictionSummary | None]:
-    flags = map(FLAG_VALUES.get, scores.flag.tolist())
-    summaries = map(
-        PredictionSummary, scores.estimate.tolist(), flags, scores.probability.tolist(), strict=True
-    )
-    return (next(summaries) if is_scored else None for is_scored in is_valid.tolist())
+def _summarize_predictions(predictions: Predictions) -> Iterator[PredictionSummary | None]:
+    columns = (predictions.outputs[name].to_list() for name in ("estimate", "flag", "probability"))
+    summaries = map(PredictionSummary, *columns, strict=True)
+    pairs = zip(summaries, predictions.is_rejected.tolist(), strict=True)
+    return (None if is_rejected else summary for summary, is_rejected in pairs)
 
 
 def _count_copies(shadow: Predictor, result: str, record_count: int) -> None:

@@ -1,24 +1,24 @@
 """Turn predictions and outcomes into entries of the prediction log."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from time import time_ns
-from typing import Any
+from typing import Any, cast
 from weakref import WeakKeyDictionary
 
-from msgspec import json
-from msgspec.structs import replace
+from msgspec import Raw, json
 
 from barocard_registry.errors import StoreError
 from barocard_registry.object_store import ObjectStore
 from barocard_scoring.errors import BarocardError
 from barocard_scoring.images.types import PreprocessedImage
-from barocard_service.asgi.request import Request
+from barocard_scoring.predictions.predictions import Predictions
+from barocard_scoring.predictions.record import DETAIL_FIELDS
 from barocard_service.asgi.request_ids import get_request_second
-from barocard_service.asgi.responses import HTTPError
-from barocard_service.inference.predictor import PredictionStruct, PredictOptions, Predictor
+from barocard_service.errors import TooLargeError, UnavailableError
+from barocard_service.inference.predictor import Predictor, RequestContext
 from barocard_service.inference.records import RecordBatch
 from barocard_service.monitoring import metrics
 from barocard_service.prediction_log.encryption import Recipient, encrypt_lines, parse_recipients
@@ -53,36 +53,34 @@ class PredictionLogger:
         self,
         predictor: Predictor,
         batch: RecordBatch,
-        request: Request,
-        options: PredictOptions,
-        predictions: Sequence[PredictionStruct],
+        context: RequestContext,
+        predictions: Predictions,
     ) -> None:
-        """Buffer an entry, or raise `HTTPError`, so that no prediction is served unlogged."""
-        if options.detail:  # a preview holds pixels
-            predictions = [
-                replace(prediction, preview=None, terms=None, unknowns=None)
-                for prediction in predictions
-            ]
-        entry = PredictionEntry(
-            request_id=request.id,
+        """Buffer an entry, or raise `ServiceError`, so that no prediction is served unlogged."""
+        if context.options.detail:
+            predictions = predictions.without_outputs(DETAIL_FIELDS)
+        entry = PredictionEntry[Any](
+            request_id=context.request_id,
             time=datetime.now(UTC),
-            key=request.client.name,
+            key=context.options.client_name,
             columns=batch.columns,
-            predictions=predictions,
-            is_trial=not options.monitor,
-            traceparent=request.traceparent,
+            predictions=cast(Any, Raw(predictions.to_json())),
+            is_trial=not context.options.monitor,
+            traceparent=context.traceparent,
         )
         if batch.images:
             entry.image_sha256 = [
                 image.sha256 for image in batch.images if isinstance(image, PreprocessedImage)
             ]
         line = _encode_line(entry)
-        if self._writer.append(_get_group(predictor, ObjectKind.PREDICTION, request.id), line):
+        if self._writer.append(
+            _get_group(predictor, ObjectKind.PREDICTION, context.request_id), line
+        ):
             return
 
         if len(line) > self._writer.max_bytes:
             max_mib = self._writer.max_bytes // MIB
-            raise HTTPError(413, f"the log entry would exceed {max_mib} MiB: send fewer records")
+            raise TooLargeError(f"the log entry would exceed {max_mib} MiB: send fewer records")
         raise _make_unavailable_error()
 
     def log_shadow_predictions(
@@ -102,7 +100,7 @@ class PredictionLogger:
     ) -> None:
         """Store `outcomes` durably, and set `is_first` by position for each that is stored.
 
-        Raise `HTTPError` if the store fails. `is_first` then covers those that were stored.
+        Raise `UnavailableError` if the store fails. `is_first` then covers those that were stored.
         """
         loop = asyncio.get_running_loop()
         remaining = iter(outcomes.items())
@@ -175,6 +173,6 @@ def _get_group(predictor: Predictor, kind: ObjectKind, request_id: str) -> Segme
     return SegmentGroup(version.name, version.checksum, header_line, kind, second)
 
 
-def _make_unavailable_error() -> HTTPError:
+def _make_unavailable_error() -> UnavailableError:
     detail = "the prediction log cannot be written: try again shortly"
-    return HTTPError(503, detail, cause="log_unavailable")
+    return UnavailableError(detail, cause="log_unavailable")

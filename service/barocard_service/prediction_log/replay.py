@@ -1,15 +1,15 @@
 """Find one logged request, and score its records again."""
 
-from collections.abc import Iterator
-from math import isclose, isnan
+from math import isclose
 from typing import Any
 
-from msgspec import to_builtins
+from msgspec import json, to_builtins
 
 from barocard_registry.errors import NotFoundError, RegistryError
 from barocard_registry.registry import Registry
 from barocard_scoring.errors import BarocardError
 from barocard_scoring.models.card import Card
+from barocard_scoring.predictions.inference import infer
 from barocard_scoring.schema.parsing import parse_columns
 from barocard_service.asgi.request_ids import REQUEST_ID_PATTERN, get_request_second
 from barocard_service.prediction_log.entries import PredictionEntry
@@ -109,31 +109,13 @@ def _load_card(registry: Registry, reference: str, checksum: str) -> Card:
     return card
 
 
-def _score_again(card: Card, entry: PredictionEntry[JsonObject]) -> Iterator[JsonObject]:
-    """Yield the fields of each record's prediction, as JSON would hold them."""
+def _score_again(card: Card, entry: PredictionEntry[JsonObject]) -> list[JsonObject]:
+    """Return each record's prediction as JSON, without the messages, whose wording may change."""
     values = parse_columns(card.features, entry.columns, len(entry.predictions))
-    row_indices, scores = card.score(values)
-    for index, indices in enumerate(row_indices.T):
-        numbers = {name: float(column[index]) for name, column in scores._asdict().items()}
-        score = {name: None if isnan(number) else number for name, number in numbers.items()}
-        rows = [card.rows[row_index] for row_index in indices]
-        yield {
-            "estimate": score["estimate"],
-            "interval": _pair_bounds(score["low"], score["high"]),
-            "range": _pair_bounds(score["range_low"], score["range_high"]),
-            "flag": None if score["flag"] is None else bool(score["flag"]),
-            "probability": score["probability"],
-            "baseline": card.baseline,
-            "contributions": [
-                {"rule": row.rule, "features": list(row.features), "points": row.points}
-                for row in rows
-                if row.is_shown
-            ],
-        }
-
-
-def _pair_bounds(low: float | None, high: float | None) -> list[float | None] | None:
-    return None if low is None else [low, high]
+    return [
+        {name: value for name, value in fields.items() if name not in ("warnings", "notes")}
+        for fields in json.decode(infer(card, values).to_json())
+    ]
 
 
 def _is_equal(replayed: object, logged: object) -> bool:

@@ -2,16 +2,18 @@
 
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
-from math import isnan
+from math import isfinite
 from typing import Any
 from uuid import uuid4
 
-from msgspec import Raw, json
+from msgspec import json
 
+from barocard_scoring.predictions.outputs import Flags, Labels, NamedNumbers, Numbers, Ranges
+from barocard_scoring.predictions.record import Prediction
 from barocard_service.api.fhir.decoding import DecodedBundle
 from barocard_service.api.fhir.resources import UCUM_SYSTEM, is_valid_reference
 from barocard_service.api.fhir.ucum import find_ucum_code
-from barocard_service.inference.predictor import PredictionStruct, Predictor
+from barocard_service.inference.predictor import Predictor
 
 # An estimate never has the code of a measurement, so that no system mistakes it for one.
 ESTIMATE_SYSTEM = "urn:barocard:estimate"
@@ -22,13 +24,22 @@ ABSENT_REASON_SYSTEM = "http://terminology.hl7.org/CodeSystem/data-absent-reason
 
 type JsonObject = dict[str, Any]
 
+_DESCRIBED_OUTPUTS = {
+    "estimate",
+    "interval",
+    "range",
+    "flag",
+    "probability",
+    "baseline",
+    "unusual_image",
+}
 _UNKNOWN_VALUE = {
     "dataAbsentReason": {"coding": [{"system": ABSENT_REASON_SYSTEM, "code": "unknown"}]}
 }
 
 
 def encode_bundle(
-    predictor: Predictor, prediction: PredictionStruct, inputs: DecodedBundle, request_id: str
+    predictor: Predictor, prediction: Prediction, inputs: DecodedBundle, request_id: str
 ) -> bytes:
     """Return the JSON of the response Bundle for `prediction`."""
     timestamp = datetime.now(UTC).isoformat(timespec="seconds")
@@ -48,7 +59,7 @@ def encode_bundle(
 
 
 def _build_observation(
-    predictor: Predictor, prediction: PredictionStruct, inputs: DecodedBundle
+    predictor: Predictor, prediction: Prediction, inputs: DecodedBundle
 ) -> JsonObject:
     model = predictor.model
     link = model.link_function
@@ -56,7 +67,7 @@ def _build_observation(
     notes = [model.notice]
     if model.provenance.synthetic:
         notes.append("The model was trained on synthetic data.")
-    notes += [*prediction.warnings, *inputs.warnings]
+    notes += [*prediction.notes, *prediction.warnings, *inputs.warnings]
 
     observation = {
         "resourceType": "Observation",
@@ -75,7 +86,7 @@ def _build_observation(
 
 
 def _iter_components(
-    predictor: Predictor, prediction: PredictionStruct, unit: JsonObject
+    predictor: Predictor, prediction: Prediction, unit: JsonObject
 ) -> Iterator[JsonObject]:
     model = predictor.model
     if prediction.interval:
@@ -93,11 +104,35 @@ def _iter_components(
     if prediction.unusual_image:
         text = "The image is unlike the training images"
         yield _build_component("unusual-image", text, {"valueBoolean": True})
+    yield from _iter_other_components(predictor, prediction)
 
     yield _build_component("baseline", "Baseline", _build_quantity_value(prediction.baseline, unit))
-    for contribution in map(_decode_contribution, prediction.contributions):
-        value = _build_quantity_value(contribution["points"], unit)
-        yield _build_component("contribution", contribution["rule"], value)
+    for contribution in prediction.contributions:
+        value = _build_quantity_value(contribution.points, unit)
+        yield _build_component("contribution", contribution.rule, value)
+
+
+def _iter_other_components(predictor: Predictor, prediction: Prediction) -> Iterator[JsonObject]:
+    """Yield the model's remaining outputs by their kinds. A name with `_` has a code with `-`."""
+    units = {feature.name: feature.unit for feature in predictor.model.features}
+    for name, output in predictor.empty_outputs.items():
+        value = getattr(prediction, name)
+        if name in _DESCRIBED_OUTPUTS or value is None:
+            continue
+        code, text = name.replace("_", "-"), name.replace("_", " ").capitalize()
+        match output:
+            case Numbers():
+                yield _build_component(code, text, _build_quantity_value(value, {}))
+            case Flags():
+                yield _build_component(code, text, {"valueBoolean": value})
+            case Ranges():
+                yield _build_component(code, text, _build_range_value(value, {}))
+            case Labels():
+                yield _build_component(code, text, {"valueString": value})
+            case NamedNumbers():
+                for key, number in value.items():
+                    quantity = _build_quantity_value(number, _describe_unit(units.get(key)))
+                    yield _build_component(code, key, quantity)
 
 
 def _build_device(predictor: Predictor) -> JsonObject:
@@ -121,12 +156,6 @@ def _build_subject(inputs: DecodedBundle) -> JsonObject:
     return {}
 
 
-def _decode_contribution(contribution: Raw | Mapping[str, Any]) -> Mapping[str, Any]:
-    if isinstance(contribution, Raw):
-        return json.decode(contribution, type=dict[str, Any])
-    return contribution
-
-
 def _describe_unit(schema_unit: str | None) -> JsonObject:
     """Return the unit's elements of a Quantity."""
     code = find_ucum_code(schema_unit)
@@ -139,11 +168,13 @@ def _build_component(code: str, text: str, value: Mapping[str, Any]) -> JsonObje
 
 
 def _build_quantity_value(number: float | None, unit: JsonObject) -> JsonObject:
-    if number is None or isnan(number):
+    if number is None:
         return _UNKNOWN_VALUE
     return {"valueQuantity": {"value": number} | unit}
 
 
 def _build_range_value(bounds: tuple[float, float], unit: JsonObject) -> JsonObject:
-    low, high = bounds
-    return {"valueRange": {"low": {"value": low} | unit, "high": {"value": high} | unit}}
+    """An unbounded end is omitted."""
+    ends = zip(("low", "high"), bounds, strict=True)
+    quantities = {name: {"value": bound} | unit for name, bound in ends if isfinite(bound)}
+    return {"valueRange": quantities} if quantities else _UNKNOWN_VALUE

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from barocard_scoring.dicomweb.types import StudyQuery
 from barocard_scoring.schema.columns import Feature
 from barocard_service.api.json_parsing import build_record_batch
+from barocard_service.api.requests import get_context
 from barocard_service.api.study_requests import StudyReader
 from barocard_service.asgi.admission import WorkQueue
 from barocard_service.asgi.request import JSON_LIMITS, Request
@@ -48,7 +49,8 @@ class FhirEndpoint:
             query = StudyQuery(study_uid, predictor.preprocessing, series_number, subject.ids)
             await self._studies.add_image(request, predictor, batch, query)
 
-        (prediction,) = await self._pipeline.predict(predictor, batch, request, options)
+        predictions = await self._pipeline.predict(predictor, batch, get_context(request, options))
+        (prediction,) = predictions.to_records()
 
         from barocard_service.api.fhir.encoding import encode_bundle
 
