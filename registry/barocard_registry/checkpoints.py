@@ -10,11 +10,9 @@ from datetime import datetime
 from hashlib import sha256
 from typing import NamedTuple, Self
 
-from platformdirs import user_data_path
-
-from barocard_registry.errors import HistoryConflictError, RegistryError, StoreError
+from barocard_registry.errors import HistoryConflictError, StoreError
 from barocard_registry.history import Checksum, History
-from barocard_registry.object_store import ObjectStore
+from barocard_registry.object_store import ObjectStore, open_user_store
 from barocard_registry.reference import PRODUCTION
 from barocard_scoring.errors import ModelError
 from barocard_scoring.utils.frozen_model import FrozenModel
@@ -85,7 +83,7 @@ class CheckpointStore:
 
     def __init__(self, store: ObjectStore) -> None:
         self._shared_store = store
-        self._local_store = _open_local_store()
+        self._local_store = open_user_store(_PREFIX)
         self._local_prefix = sha256(store.location.encode(errors="replace")).hexdigest()[:32]
 
     def list_names(self) -> list[str]:
@@ -114,13 +112,6 @@ class CheckpointStore:
         with suppress(StoreError):
             if _read_checkpoint(self._local_store, key) != checkpoint:
                 self._local_store.write(key, checkpoint.to_json().encode())
-
-
-def _open_local_store() -> ObjectStore | None:
-    try:
-        return ObjectStore(user_data_path("barocard", appauthor=False) / _PREFIX)
-    except RegistryError, RuntimeError:  # a container's user may have no home directory
-        return None
 
 
 def _read_checkpoint(store: ObjectStore, key: str) -> Checkpoint | None:

@@ -16,8 +16,6 @@ from barocard_scoring.models.base import MODEL_FILE, check_format_version
 from barocard_scoring.utils.frozen_model import FrozenModel
 
 FORMAT = 2
-# These are still written as format 1, so that earlier releases can share a registry.
-_FORMAT_1_ACTIONS = ("publish", "promote", "rollback")
 USER_VARIABLE = "BAROCARD_USER"
 
 Checksum = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
@@ -51,7 +49,7 @@ class RegistryEvent(FrozenModel):
     def create(cls, action: str, version: int, **details: Any) -> Self:
         """Create an event with the current time and user. `details` are its other fields."""
         fields = {
-            "format": 1 if action in _FORMAT_1_ACTIONS else FORMAT,
+            "format": FORMAT,
             "action": action,
             "version": version,
             "time": datetime.now(UTC),

@@ -1,81 +1,65 @@
 """Atomic operations on objects in a local directory or an S3 bucket."""
 
-import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from datetime import timedelta
 from pathlib import Path
 
-from obstore.exceptions import AlreadyExistsError, BaseError, PreconditionError
-from obstore.store import LocalStore, S3Store
+from obstore.exceptions import BaseError
+from platformdirs import user_data_path
 
+from barocard_registry.directory_backend import DirectoryBackend
 from barocard_registry.errors import RegistryError, StoreError
-
-READ_TIMEOUT = timedelta(seconds=10)
-DOWNLOAD_TIMEOUT = timedelta(hours=1)
-MIN_UPLOAD_BYTES_PER_SECOND = 62_500  # 0.5 Mbit/s
-SMALL_UPLOAD_BYTES = 64 * 2**10
-
-# With none of these set, obstore would query the EC2 metadata service on any machine.
-_CREDENTIAL_VARIABLES = (
-    "AWS_ACCESS_KEY_ID",
-    "AWS_WEB_IDENTITY_TOKEN_FILE",
-    "AWS_CONTAINER_CREDENTIALS_FULL_URI",
-    "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
-    "AWS_METADATA_ENDPOINT",
-    "AWS_SKIP_SIGNATURE",
-)
-_ENDPOINT_VARIABLES = ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT")
+from barocard_registry.s3_backend import S3Backend
 
 
 class ObjectStore:
     """A key-value store in a directory or in S3. Every failed operation raises StoreError.
 
-    A key is a relative path, and a prefix is one or more whole segments of it.
+    A key is a relative path, and a prefix is zero or more whole segments of it.
 
     Parameters
     ----------
     location : str or Path
-        `s3://BUCKET/PREFIX`, or a directory, which the first write creates.
+        `s3://BUCKET/PREFIX`, or a directory.
     description : str, default="registry"
         What the store holds, for error messages.
+    can_create : bool, default=True
+        Whether a write creates the directory. If not, a missing directory is an outage.
     """
 
-    def __init__(self, location: str | Path, description: str = "registry") -> None:
-        is_url = "://" in str(location)
-        self._directory = None if is_url else Path(location).expanduser().resolve()
-        self.location = str(self._directory or location)
+    def __init__(
+        self, location: str | Path, description: str = "registry", *, can_create: bool = True
+    ) -> None:
         self._description = description
-        self._client: S3Store | None = None
-        self._has_existed = is_url
-
-        if self._directory and self._directory.exists() and not self._directory.is_dir():
-            raise RegistryError(f"the {description} {self._directory} is a file, not a directory")
-        if is_url and not re.fullmatch(r"s3://[\w.-]+(/.*)?", self.location):
-            raise RegistryError(f"the {description} must be a directory or s3://BUCKET/PREFIX")
-
-    @property
-    def is_remote(self) -> bool:
-        """Whether the store is in S3."""
-        return self._directory is None
+        self._backend: DirectoryBackend | S3Backend
+        self.is_remote = "://" in str(location)
+        if self.is_remote:
+            self.location = str(location)
+            if not re.fullmatch(r"s3://[\w.-]+(/.*)?", self.location):
+                raise RegistryError(f"the {description} must be a directory or s3://BUCKET/PREFIX")
+            self._backend = S3Backend(self.location)
+        else:
+            directory = Path(location).expanduser().resolve()
+            self.location = str(directory)
+            if directory.exists() and not directory.is_dir():
+                raise RegistryError(f"the {description} {directory} is a file, not a directory")
+            self._backend = DirectoryBackend(directory, can_create)
 
     def read(self, key: str) -> bytes | None:
         """Return the content of `key`, or None if it does not exist."""
-        if not self._is_created():
-            return None
-        with self._open() as store:
-            try:
-                return bytes(store.get(key).bytes())
-            except FileNotFoundError:
-                return None
+        with self._open() as backend:
+            return backend.read(key)
+
+    def put(self, key: str, content: bytes) -> None:
+        """Create or overwrite `key` durably. After an error, it may or may not have changed."""
+        with self._open() as backend:
+            backend.put(key, content)
 
     def write(self, key: str, content: bytes) -> None:
         """Create or overwrite `key`. A write that reports a failure is read back."""
         try:
-            with self._open(upload_size=len(content)) as store:
-                store.put(key, content, use_multipart=False)  # a killed upload leaves no parts
-                self._fsync(key)
+            self.put(key, content)
         except StoreError:
             with suppress(StoreError):
                 if self.read(key) == content:
@@ -105,40 +89,34 @@ class ObjectStore:
             raise error
         return False  # S3 also reports a conflict with a write that is still in progress
 
+    def replace(self, key: str, old_content: bytes, new_content: bytes) -> bool:
+        """Compare and swap: overwrite `key`, or return False if it does not hold `old_content`."""
+        with self._open() as backend:
+            return backend.replace(key, old_content, new_content)
+
     def delete(self, key: str) -> None:
         """Delete `key`, if it exists."""
-        if self._is_created():
-            with self._open() as store, suppress(FileNotFoundError):
-                store.delete(key)
+        with self._open() as backend:
+            backend.delete(key)
+
+    def delete_temporary_files(self, prefix: str) -> None:
+        """Delete what interrupted writes left under `prefix`, which no listing shows."""
+        with self._open() as backend:
+            backend.delete_temporary_files(prefix)
 
     def list_keys(self, prefix: str, after: str | None = None) -> list[str]:
         """List the keys under `prefix` in sorted order, starting after the key `after`."""
-        if not self._is_created():
-            return []
-        with self._open() as store:
-            return sorted(entry["path"] for entry in store.list(prefix, offset=after).collect())
+        with self._open() as backend:
+            return sorted(backend.list_keys(prefix, after))
 
     def list_prefixes(self, prefix: str) -> list[str]:
-        """List the path segments directly under `prefix`."""
-        if not self._is_created():
-            return []
-        with self._open() as store:
-            paths = store.list_with_delimiter(prefix)["common_prefixes"]
-        return [path.removeprefix(f"{prefix}/") for path in paths]
-
-    def _is_created(self) -> bool:
-        """A directory that has never existed is an empty store. One that vanished is an outage."""
-        self._has_existed = self._has_existed or Path(self.location).exists()
-        return self._has_existed
+        """List the path segments directly under `prefix`, in sorted order."""
+        with self._open() as backend:
+            return sorted(backend.list_prefixes(prefix))
 
     def _put_if_absent(self, key: str, content: bytes) -> bool:
-        with self._open(upload_size=len(content)) as store:
-            try:
-                store.put(key, content, mode="create")
-            except AlreadyExistsError, PreconditionError:
-                return False
-            self._fsync(key)
-        return True
+        with self._open() as backend:
+            return backend.put_if_absent(key, content)
 
     def _read_back(self, key: str) -> bytes | None:
         try:
@@ -148,56 +126,30 @@ class ObjectStore:
                 f"{error}. The write of {key} may have succeeded: check that before you retry"
             ) from None
 
-    def _fsync(self, key: str) -> None:
-        """Flush a local file and its directories, which obstore leaves in the page cache."""
-        if not self._directory or os.name != "posix":
-            return
-        for path in (Path(key), *Path(key).parents):
-            descriptor = os.open(self._directory / path, os.O_RDONLY)
-            try:
-                os.fsync(descriptor)
-            finally:
-                os.close(descriptor)
-
     @contextmanager
-    def _open(self, upload_size: int | None = None) -> Iterator[LocalStore | S3Store]:
-        """Yield a client, and convert its errors. `upload_size` is in bytes, for a write."""
+    def _open(self) -> Iterator[DirectoryBackend | S3Backend]:
+        """Yield the backend, and convert its errors."""
         try:
-            if self._directory:
-                yield LocalStore(self._directory, mkdir=upload_size is not None)
-            elif upload_size and upload_size > SMALL_UPLOAD_BYTES:
-                # The read timeout runs until the response starts, so it covers the whole upload.
-                upload_time = timedelta(seconds=upload_size // MIN_UPLOAD_BYTES_PER_SECOND)
-                yield self._make_s3_client(upload_time)
-            else:
-                self._client = self._client or self._make_s3_client()
-                yield self._client
+            yield self._backend
         except (BaseError, OSError) as error:
             reason = _summarize_error(error)
             raise StoreError(
                 f"cannot use the {self._description} {self.location}: {reason}"
             ) from None
 
-    def _make_s3_client(self, upload_time: timedelta = timedelta()) -> S3Store:
-        if not any(map(os.environ.get, _CREDENTIAL_VARIABLES)):
-            raise StoreError(
-                f"{self.location} needs credentials: set AWS_ACCESS_KEY_ID and "
-                "AWS_SECRET_ACCESS_KEY, or for an EC2 role, AWS_METADATA_ENDPOINT"
-            )
-        endpoints = [os.environ.get(name, "") for name in _ENDPOINT_VARIABLES]
-        return S3Store.from_url(
-            self.location,
-            retry_config={"max_retries": 4, "retry_timeout": timedelta(seconds=15)},
-            client_options={
-                "allow_http": any(endpoint.startswith("http://") for endpoint in endpoints),
-                "read_timeout": READ_TIMEOUT + upload_time,
-                "timeout": DOWNLOAD_TIMEOUT + upload_time,
-            },
-        )
+
+def open_user_store(name: str) -> ObjectStore | None:
+    """Open `barocard/NAME` in the user's data directory, or return None if the user has none."""
+    try:
+        return ObjectStore(user_data_path("barocard", appauthor=False) / name)
+    except RegistryError, RuntimeError:  # a container's user may have no home directory
+        return None
 
 
 def _summarize_error(error: Exception) -> str:
-    """Reduce an obstore error to one line, without its Rust debug dump or S3's XML."""
+    """Reduce an error to one line, without obstore's Rust debug dump or S3's XML."""
+    if isinstance(error, OSError) and error.strerror:
+        return error.strerror
     message = str(error).partition("\n\nDebug")[0]
     message = re.sub(r"<\?xml.*?<Message>(.*?)</Message>.*", r"\1", message, flags=re.DOTALL)
     return " ".join(message.split())

@@ -109,7 +109,7 @@ def test_history_of_any_length_is_listed_and_polled_in_two_requests(
 ):
     files = Registry(location).publish(make_constant_card(1), "m").files
     log = EventLog(ObjectStore(location))
-    monkeypatch.setattr(ObjectStore, "_fsync", lambda *_: None)
+    monkeypatch.setattr(os, "fsync", lambda *_: None)
 
     def create_event(number):
         assert log.create_event("m", number, RegistryEvent.create("publish", number, files=files))

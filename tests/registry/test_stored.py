@@ -43,14 +43,14 @@ def test_stored_history_keeps_aliases_and_overrides():
     assert [event.reason for event in history.events if event.overrode] == ["a trial"]
 
 
-def test_registry_writes_format_1_paths_and_keys(registry, tmp_path):
+def test_registry_writes_stored_paths_and_keys(registry, tmp_path):
     first = registry.promote(registry.publish(make_age_card(), "m"))
     registry.promote(registry.publish(make_age_card(flag=None), "m"), force=True, reason="a trial")
     registry.rollback("m")
 
     directory = tmp_path / "registry/models/m"
     events = {path.name: json.loads(path.read_bytes()) for path in directory.glob("events/*")}
-    common = {"format": 1, "time": ANY, "by": ANY}
+    common = {"format": 2, "time": ANY, "by": ANY}
     promotion = common | {"action": "promote", "alias": "production"}
     assert events == {
         "00000001.json": common | {"action": "publish", "version": 1, "files": first.files},

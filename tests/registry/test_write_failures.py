@@ -7,7 +7,7 @@ from hashlib import sha256
 import pytest
 
 from barocard import Registry
-from barocard_registry import object_store
+from barocard_registry import s3_backend
 from barocard_registry.checkpoints import CheckpointStore
 from barocard_registry.errors import StoreError
 from barocard_registry.object_store import ObjectStore
@@ -17,6 +17,15 @@ from support.storage import run_proxy
 
 def raise_store_error(*_):
     raise StoreError("the store is unavailable")
+
+
+def fail_after_writes(monkeypatch):
+    """Make each write succeed, and then report a failure."""
+    for name in ("put", "_put_if_absent"):
+        write = getattr(ObjectStore, name)
+        monkeypatch.setattr(
+            ObjectStore, name, lambda *arguments, write=write: raise_store_error(write(*arguments))
+        )
 
 
 def get_actions(location):
@@ -55,7 +64,7 @@ def test_publish_45_mb_to_directory_succeeds(registry, large_model):
 
 def test_rollback_with_lost_response_succeeds_once(minio, proxy, monkeypatch):
     promote_cards(Registry(minio.url), 1, 2, 3)
-    monkeypatch.setattr(object_store, "READ_TIMEOUT", timedelta(seconds=3))
+    monkeypatch.setattr(s3_backend, "READ_TIMEOUT", timedelta(seconds=3))
     proxy.lost_response_marker = b'"action": "rollback"'
 
     version = Registry(minio.url).rollback("m")
@@ -67,7 +76,7 @@ def test_rollback_with_lost_response_succeeds_once(minio, proxy, monkeypatch):
 
 def test_commands_with_errors_after_writes_succeed_once(location, monkeypatch):
     registry = Registry(location)
-    monkeypatch.setattr(ObjectStore, "_fsync", raise_store_error)
+    fail_after_writes(monkeypatch)
 
     promote_cards(registry, 1, 2)
 
@@ -88,7 +97,7 @@ def test_rollback_that_was_not_written_fails_and_can_be_retried(location, monkey
 
 
 def test_create_without_read_back_reports_unknown_outcome(location, monkeypatch):
-    monkeypatch.setattr(ObjectStore, "_fsync", raise_store_error)
+    fail_after_writes(monkeypatch)
     monkeypatch.setattr(ObjectStore, "read", raise_store_error)
 
     with pytest.raises(StoreError, match="write of key may have succeeded"):
