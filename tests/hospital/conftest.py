@@ -9,6 +9,7 @@ from support.images import to_dicom_bytes, to_zip_bytes
 from support.pacs import run_pacs
 from support.server import run_server
 from support.stored import copy_stored_registry
+from support.study_requests import predict_upload
 
 
 @pytest.fixture(scope="package")
@@ -53,3 +54,9 @@ def client(directory, registry, shared_pacs):
         BAROCARD_DECODERS="1",
     ) as client:
         yield client
+
+
+@pytest.fixture(scope="package")
+def expected(client, phantom_files):
+    """The prediction for an upload of the phantom study."""
+    return predict_upload(client, phantom_files)

@@ -29,60 +29,19 @@ from support.hospital import (
 from support.images import to_zip_bytes
 from support.pacs import PacsResponse
 from support.server import wait_until
+from support.study_requests import (
+    PREDICT,
+    alter_json,
+    alter_responses,
+    assert_error,
+    get_prediction,
+    get_request_kind,
+    post_study,
+    predict_upload,
+    replace_body,
+)
 
-PREDICT = "/v1/models/plr/predict"
 SHORT_AXIS_SERIES = range(7001, 12002)
-
-
-def post_study(client, study_uid=PHANTOM_UID, headers=None, **fields):
-    body = {"record": IMAGE_RECORD, "study_uid": study_uid} | fields
-    return client.post(PREDICT, json=body, headers=headers)
-
-
-def get_prediction(response):
-    """Return the prediction, without the positions of files that only an upload has."""
-    assert response.status_code == 200, response.text
-    prediction = response.json()["predictions"][0]
-    del prediction["series"]["files"]
-    return prediction
-
-
-def predict_upload(client, files, **parts):
-    fields = {"record": json.dumps(IMAGE_RECORD)} | parts
-    uploads = {"image": ("study.zip", to_zip_bytes(files))}
-    return get_prediction(client.post(PREDICT, data=fields, files=uploads))
-
-
-def assert_error(response, status, message):
-    assert response.status_code == status, response.text
-    assert message in response.json()["detail"]
-    assert MARKER not in response.text
-
-
-def get_request_kind(path):
-    if path.partition("?")[0].endswith("/series"):
-        return "search"
-    return "metadata" if path.endswith("/metadata") else "instances"
-
-
-def alter_responses(pacs, kind, alter):
-    """Replace each of Orthanc's responses of one kind with `alter(response)`."""
-
-    def intercept(path, forward):
-        return alter(forward(path)) if get_request_kind(path) == kind else forward(path)
-
-    pacs.intercept = intercept
-
-
-def replace_body(response, body):
-    return PacsResponse(response.status, body, response.headers)
-
-
-def alter_json(pacs, kind, alter):
-    def alter_body(response):
-        return replace_body(response, json.dumps(alter(json.loads(response.body))).encode())
-
-    alter_responses(pacs, kind, alter_body)
 
 
 def paginate(pacs, sends_warning=True, honors_offset=True):
@@ -106,11 +65,6 @@ def paginate(pacs, sends_warning=True, honors_offset=True):
 
 
 @pytest.fixture(scope="module")
-def expected(client, phantom_files):
-    return predict_upload(client, phantom_files)
-
-
-@pytest.fixture(scope="module")
 def real_study(data, shared_pacs):
     files = [path.read_bytes() for path in sorted(data.glob("study/*/*"))]
     shared_pacs.orthanc.post("/instances", content=to_zip_bytes(files)).raise_for_status()
@@ -121,15 +75,15 @@ def real_study(data, shared_pacs):
 def post_in_process(image_registry, monkeypatch):
     """Post to a new application in this process, which has these `BAROCARD_DICOMWEB_` variables."""
 
-    def post(**variables):
+    def post(patient_id=PATIENT_ID, **variables):
         for name, value in variables.items():
             monkeypatch.setenv(f"BAROCARD_DICOMWEB_{name.upper()}", value)
         settings = ServiceSettings(auth="proxy", poll_seconds=3600)
         transport = httpx.ASGITransport(create_app(settings, image_registry, None))
         client = httpx.AsyncClient(transport=transport, base_url="http://127.0.0.1")
-        return asyncio.run(post_study(client))
+        return asyncio.run(post_study(client, patient_id=patient_id))
 
-    # These requests fail before anything is decoded, so no decoder process is started.
+    # Most of these requests fail before anything is decoded, and need no decoder process.
     monkeypatch.setattr(DecoderPool, "warm_up", lambda _: None)
     return post
 
@@ -143,7 +97,7 @@ def image_registry(registry, tmp_path_factory):
 
 def test_real_study_by_uid_equals_upload_and_fetches_only_short_axis(client, pacs, real_study):
     datasets = [pydicom.dcmread(BytesIO(content)) for content in real_study]
-    response = post_study(client, datasets[0].StudyInstanceUID)
+    response = post_study(client, datasets[0].StudyInstanceUID, patient_id=datasets[0].PatientID)
     assert get_prediction(response) == predict_upload(client, real_study)
 
     traffic = b"".join(exchange.response.body for exchange in pacs.exchanges)
@@ -184,6 +138,27 @@ def test_other_patient_id_is_rejected_before_any_pixels(client, pacs):
         "search",
         "metadata",
     }
+
+
+def test_matching_patient_id_is_reported(client, pacs):
+    assert post_study(client).json()["predictions"][0]["patient_check"] == "matched"
+
+
+@pytest.mark.parametrize("record", [IMAGE_RECORD, IMAGE_RECORD | {"id": MARKER}])
+def test_study_without_patient_id_is_never_fetched(client, pacs, record):
+    response = client.post(PREDICT, json={"record": record, "study_uid": PHANTOM_UID})
+    assert_error(response, 422, "only for a named patient")
+    assert pacs.exchanges == []
+
+
+def test_operator_can_waive_patient_id(post_in_process, pacs):
+    response = post_in_process(url=pacs.url, require_patient_id="false", patient_id=None)
+    assert response.json()["predictions"][0]["patient_check"] == "waived"
+
+
+def test_waiver_still_checks_patient_id_that_is_sent(post_in_process, pacs):
+    response = post_in_process(url=pacs.url, require_patient_id="false", patient_id=MARKER)
+    assert_error(response, 422, "does not match")
 
 
 def test_key_without_pacs_scope_is_forbidden(client, pacs):
@@ -228,6 +203,17 @@ def test_search_without_match_is_not_found(client, pacs, status):
 def test_paged_search_finds_every_series(client, pacs, expected, sends_warning):
     paginate(pacs, sends_warning)
     assert get_prediction(post_study(client)) == expected
+
+
+def test_wrong_base_url_names_the_variable(post_in_process, pacs):
+    assert_error(post_in_process(url=f"{pacs.url}/wrong"), 502, "BAROCARD_DICOMWEB_URL")
+
+
+@pytest.mark.parametrize("status", [200, 404])
+def test_web_page_in_place_of_search_names_the_variable(client, pacs, status):
+    page = PacsResponse(status, b"<html></html>", {"Content-Type": "text/html; charset=utf-8"})
+    alter_responses(pacs, "search", lambda _: page)
+    assert_error(post_study(client), 502, "BAROCARD_DICOMWEB_URL")
 
 
 def test_paged_search_that_ignores_offset_fails(client, pacs):

@@ -438,7 +438,7 @@ def test_mutated_bundle_gets_valid_response_without_crash(client):
 def test_imaging_study_equals_plain_json(client, pacs, image_resources):
     patient = {"resourceType": "Patient", "id": "p1", "identifier": [{"value": PATIENT_ID}]}
     observation = predict(client, [patient, make_imaging_study(), *image_resources], name="plr")
-    body = {"record": IMAGE_RECORD, "study_uid": PHANTOM_UID}
+    body = {"record": IMAGE_RECORD, "study_uid": PHANTOM_UID, "patient_id": PATIENT_ID}
     assert to_plain_numbers(observation) == predict_plain(client, "plr", body)
     assert observation["derivedFrom"][-1] == {"reference": "ImagingStudy/mri"}
 
@@ -450,8 +450,8 @@ def test_imaging_study_equals_plain_json(client, pacs, image_resources):
         ([make_imaging_study(), make_imaging_study("1.3")], 422, "got 2"),
         ([make_imaging_study(identifier=[])], 422, "urn:dicom:uid"),
         ([make_imaging_study(f"{MARKER}/..")], 422, "digits and periods"),
-        ([make_imaging_study(f"1.3.{MARKER}")], 404, "no study"),
-        ([make_imaging_study(series=[{"number": 9}])], 422, "requested series"),
+        ([make_imaging_study(f"1.3.{MARKER}"), make_patient()], 404, "no study"),
+        ([make_imaging_study(series=[{"number": 9}]), make_patient()], 422, "requested series"),
         ([make_imaging_study(), make_patient(identifier=[{"value": MARKER}])], 422, "not match"),
     ],
 )

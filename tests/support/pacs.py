@@ -52,6 +52,7 @@ class PacsProxy(ThreadingHTTPServer):
 
 class _ProxyHandler(BaseHTTPRequestHandler):
     def do_GET(self):
+        self.server.last_headers = self.headers
         response = self.server.intercept(self.path, self._forward)
         self.server.exchanges.append(Exchange(self.path, dict(self.headers), response))
         with suppress(ConnectionError):
@@ -64,7 +65,11 @@ class _ProxyHandler(BaseHTTPRequestHandler):
             response.resume.wait()
 
     def _forward(self, path):
-        response = self.server.orthanc.get(path, headers={"Accept": self.headers["Accept"]})
+        # Orthanc sends even one instance as multipart.
+        accept = self.headers["Accept"].replace(
+            "application/dicom;", 'multipart/related; type="application/dicom";'
+        )
+        response = self.server.orthanc.get(path, headers={"Accept": accept})
         headers = {"Content-Type": response.headers.get("Content-Type", "")}
         return PacsResponse(response.status_code, response.content, headers)
 

@@ -1,29 +1,33 @@
 """Select instances from a study's metadata, and extract their files. Nothing here does I/O."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from email.message import Message
+from itertools import islice
 from typing import Any
 
 import msgspec
-from pydicom import Dataset
+from pydicom import DataElement, Dataset
+from pydicom.config import IGNORE
 from pydicom.tag import Tag
 from pydicom.uid import UID
 
 from barocard_scoring.dicomweb.types import (
-    BodyInfo,
+    PADDING,
+    InstanceSelection,
     SeriesListing,
     SeriesRetrieval,
     StudyQuery,
-    is_uid,
-    split_bodies,
+    is_url_segment,
 )
 from barocard_scoring.errors import ImageError, PacsError
+from barocard_scoring.images.dicom import DicomStudy
 from barocard_scoring.images.dicom_headers import (
     HEADER_TAGS,
     FrameHeader,
     check_frame_count,
     check_same_patient,
+    get_frame_count,
     may_have_pixels,
     parse_frame_headers,
     requires_pixels,
@@ -40,59 +44,73 @@ from barocard_scoring.images.dicom_series import (
     select_series_frames,
     select_stack,
 )
-from barocard_scoring.images.file_loading import MAX_FILES, ImageFile, check_file_count
+from barocard_scoring.images.file_loading import (
+    MAX_FILES,
+    ImageFile,
+    check_file_count,
+    select_image_files,
+)
 from barocard_scoring.images.preprocessing import translate_decoder_errors
 
 _INSTANCE_UID_TAG = Tag("SOPInstanceUID")
 _SELECTION_TAGS = (*HEADER_TAGS, Tag("SOPClassUID"), SHARED_GROUPS_TAG, PER_FRAME_GROUPS_TAG)
 _SELECTION_KEYS = {f"{tag:08X}" for tag in _SELECTION_TAGS}
 _METADATA_DECODER = msgspec.json.Decoder(list[dict[str, msgspec.Raw]])
+_BINARY_NUMBER_VRS = {"US", "SS", "UL", "SL", "FL", "FD"}
+_NAME_GROUPS = "Alphabetic", "Ideographic", "Phonetic"
+_FILE_MEDIA_TYPES = "application/dicom", "application/octet-stream"
 
 
 def select_instances(
-    chunks: Iterator[bytes],
-    bodies: Sequence[BodyInfo],
+    bodies: Iterator[bytes],
+    content_types: Sequence[str],
     listings: Sequence[SeriesListing],
     query: StudyQuery,
-) -> list[SeriesRetrieval]:
+) -> InstanceSelection:
     """Choose the instances that an upload of the whole study would use.
 
-    `chunks` streams the metadata of `listings`. Raise `ImageError` if the study is unsuitable,
-    and `PacsError` if the metadata is invalid or incomplete.
+    `bodies` yields the metadata of each of `listings`, then any instances that an earlier call
+    asked for. Raise `ImageError` if the study is unsuitable, and `PacsError` if the metadata is
+    invalid or incomplete.
     """
     headers: list[FrameHeader] = []
+    incomplete_headers: list[FrameHeader] = []
     instance_counts = {}
     with translate_decoder_errors():
-        for listing, body in zip(listings, split_bodies(chunks, bodies), strict=True):
+        for listing, body in zip(listings, islice(bodies, len(listings)), strict=True):
             instances = _parse_metadata(body, listing)
             instance_counts[listing.uid] = len(instances)
-            headers += _parse_series_headers(instances, listing, query.study_uid)
-            check_frame_count(len(headers))
-        if not headers:
-            raise ImageError("is a study with no images")
-        _check_patient(headers, query.patient_ids)
-        selected_headers = _select_frames(drop_copies(headers), query)
+            for index, instance in enumerate(filter(_is_image, instances)):
+                if _lacks_frame_attributes(instance):
+                    instance.NumberOfFrames, instance.PerFrameFunctionalGroupsSequence = 1, []
+                    incomplete_headers += _parse_headers(instance, index, listing, query)
+                else:
+                    headers += _parse_headers(instance, index, listing, query)
+                check_frame_count(len(headers) + len(incomplete_headers))
+        _check_patient(headers + incomplete_headers, query.patient_ids)
 
-    uids_by_series = defaultdict[str, set[str]](set)
-    for header in selected_headers:
-        uids_by_series[header.series_uid].add(header.instance_uid)
-    check_file_count(sum(map(len, uids_by_series.values())))
-    return [
-        SeriesRetrieval(series_uid, sorted(uids), len(uids) == instance_counts[series_uid])
-        for series_uid, uids in uids_by_series.items()
-    ]
+        if incomplete_headers:
+            retrievals = _group_by_series(incomplete_headers, instance_counts)
+            file_types = content_types[len(listings) :]
+            if not file_types:
+                return InstanceSelection(retrievals, needs_headers=True)
+            files = extract_files(bodies, file_types, retrievals)
+            headers += _complete_headers(incomplete_headers, files)
+            check_frame_count(len(headers))
+        selected_headers = _select_frames(drop_copies(headers), query)
+    return InstanceSelection(_group_by_series(selected_headers, instance_counts))
 
 
 def extract_files(
-    chunks: Iterator[bytes], bodies: Sequence[BodyInfo], retrievals: Sequence[SeriesRetrieval]
+    bodies: Iterator[bytes], content_types: Sequence[str], retrievals: Sequence[SeriesRetrieval]
 ) -> list[ImageFile]:
-    """Return the files in multipart responses. Raise `PacsError` unless all were sent."""
+    """Return the files in the responses to `retrievals`. Raise `PacsError` unless all were sent."""
     expected_uids = [uid for retrieval in retrievals for uid in retrieval.instance_uids]
     budget = ParsingBudget(len(expected_uids))
     content_by_uid = {}
     with translate_decoder_errors():
-        for info, body in zip(bodies, split_bodies(chunks, bodies), strict=True):
-            for content in _split_multipart(body, info.content_type):
+        for content_type, body in zip(content_types, bodies, strict=True):
+            for content in _split_body(body, content_type):
                 with budget.meter_file():
                     dataset = DicomParser(content, budget).read_attributes([_INSTANCE_UID_TAG])
                 content_by_uid[dataset.get("SOPInstanceUID")] = content
@@ -106,34 +124,84 @@ def _parse_metadata(body: bytes, listing: SeriesListing) -> list[Dataset]:
     """Parse the DICOM JSON of a series. Only the attributes that select a stack are converted."""
     try:
         instances = list(map(_convert_instance, _METADATA_DECODER.decode(body)))
-    except msgspec.DecodeError, ValueError, TypeError, KeyError, RecursionError:
+    except msgspec.DecodeError, ValueError, TypeError, KeyError, AttributeError, RecursionError:
         raise PacsError("the PACS sent metadata that is not valid DICOM JSON") from None
     if len(instances) < max(listing.instance_count, 1):
         raise PacsError("the PACS sent the metadata of only part of a series")
     return instances
 
 
-def _convert_instance(attributes: dict[str, msgspec.Raw]) -> Dataset:
+def _convert_instance(attributes: Mapping[str, msgspec.Raw]) -> Dataset:
     keys = attributes.keys() & _SELECTION_KEYS
-    selected: dict[str, Any] = {key: msgspec.json.decode(attributes[key]) for key in keys}
-    return Dataset.from_json(selected)
+    return _convert_dataset({key: msgspec.json.decode(attributes[key]) for key in keys})
 
 
-def _parse_series_headers(
-    instances: Sequence[Dataset], listing: SeriesListing, study_uid: str
+def _convert_dataset(attributes: Mapping[str, Any]) -> Dataset:
+    """Convert DICOM JSON, keeping text as unvalidated text, as the reading of a file does.
+
+    `Dataset.from_json` keeps padding, and fails on one malformed number in any attribute.
+    """
+    dataset = Dataset()
+    for key, attribute in attributes.items():
+        vr, values = attribute["vr"], attribute.get("Value") or []
+        if vr == "SQ":
+            value: Any = [_convert_dataset(item or {}) for item in values]
+        elif vr in _BINARY_NUMBER_VRS:
+            value = values or None
+        else:
+            vr, value = "UT", "\\".join(map(_format_value, values)).strip(PADDING)
+        dataset.add(DataElement(int(key, 16), vr, value, validation_mode=IGNORE))
+    return dataset
+
+
+def _format_value(value: object) -> str:
+    if isinstance(value, dict):
+        return "=".join(value.get(group, "").strip(PADDING) for group in _NAME_GROUPS).rstrip("=")
+    return "" if value is None else str(value)
+
+
+def _lacks_frame_attributes(instance: Dataset) -> bool:
+    """Detect an omitted per-frame sequence. Google's server omits a sequence over 1 MiB."""
+    has_functional_groups = (
+        SHARED_GROUPS_TAG in instance
+        or PER_FRAME_GROUPS_TAG in instance
+        or "Enhanced" in UID(instance.get("SOPClassUID") or "").name
+    )
+    per_frame_groups = instance.get("PerFrameFunctionalGroupsSequence") or ()
+    return has_functional_groups and len(per_frame_groups) < get_frame_count(instance)
+
+
+def _parse_headers(
+    instance: Dataset, index: int, listing: SeriesListing, query: StudyQuery
 ) -> list[FrameHeader]:
-    headers: list[FrameHeader] = []
-    for index, instance in enumerate(instances):
-        if _is_image(instance):
-            headers += parse_frame_headers(instance, index)
-            check_frame_count(len(headers))
-
-    for header in headers:
-        if (header.study_uid, header.series_uid) != (study_uid, listing.uid):
-            raise PacsError("the PACS sent the metadata of another study or series")
-        if not is_uid(header.instance_uid):
-            raise PacsError("the PACS sent an invalid instance UID")
+    headers = parse_frame_headers(instance, index)
+    if (headers[0].study_uid, headers[0].series_uid) != (query.study_uid, listing.uid):
+        raise PacsError("the PACS sent the metadata of another study or series")
+    if not is_url_segment(headers[0].instance_uid):
+        raise PacsError("the PACS sent an invalid instance UID")
     return headers
+
+
+def _complete_headers(
+    incomplete_headers: Sequence[FrameHeader], files: Sequence[ImageFile]
+) -> list[FrameHeader]:
+    """Read the frames of `files`. Each keeps the series that the metadata gives its instance."""
+    series_uids = {header.instance_uid: header.series_uid for header in incomplete_headers}
+    frames = DicomStudy(select_image_files(files)[1]).frames
+    return [frame._replace(series_uid=series_uids[frame.instance_uid]) for frame in frames]
+
+
+def _group_by_series(
+    headers: Iterable[FrameHeader], instance_counts: Mapping[str, int]
+) -> list[SeriesRetrieval]:
+    uids_by_series = defaultdict[str, set[str]](set)
+    for header in headers:
+        uids_by_series[header.series_uid].add(header.instance_uid)
+    check_file_count(sum(map(len, uids_by_series.values())))
+    return [
+        SeriesRetrieval(series_uid, sorted(uids), len(uids) == instance_counts[series_uid])
+        for series_uid, uids in uids_by_series.items()
+    ]
 
 
 def _is_image(instance: Dataset) -> bool:
@@ -144,6 +212,8 @@ def _is_image(instance: Dataset) -> bool:
 
 
 def _check_patient(headers: Sequence[FrameHeader], patient_ids: Sequence[str]) -> None:
+    if not headers:
+        raise ImageError("is a study with no images")
     for header in headers:
         check_same_patient(headers[0], header)
     if patient_ids and headers[0].patient.id.strip() not in map(str.strip, patient_ids):
@@ -165,17 +235,25 @@ def _select_frames(headers: Sequence[FrameHeader], query: StudyQuery) -> list[Fr
     return select_series_frames(headers, query.series_number)[:2] or [headers[0]]
 
 
-def _split_multipart(body: bytes, content_type: str) -> list[bytes]:
-    """Return the content of each part of a multipart/related body (RFC 2046, 5.1.1)."""
+def _split_body(body: bytes, content_type: str) -> list[bytes]:
+    """Return the one file that `body` is, or each part of multipart/related (RFC 2046, 5.1.1)."""
     message = Message()
     message["Content-Type"] = content_type
+    if message.get_content_type() in _FILE_MEDIA_TYPES:
+        return [body]
     boundary = message.get_boundary()
     if not boundary:
-        raise PacsError("the PACS sent instances that are not multipart/related")
+        raise PacsError("the PACS sent instances that are neither DICOM nor multipart/related")
 
     delimiter = b"\r\n--" + boundary.encode()
-    content, closing_delimiter, _ = (b"\r\n" + body).rpartition(delimiter + b"--")
-    if not closing_delimiter:
+    content_end = body.rfind(delimiter + b"--")
+    if content_end < 0:
         raise PacsError("the PACS sent a response that is truncated before its closing boundary")
-    _, *parts = content.split(delimiter, MAX_FILES + 1)
-    return [part.partition(b"\r\n\r\n")[2] for part in parts]
+    parts: list[bytes] = []
+    start = body.find(delimiter.lstrip())  # the first delimiter needs no line break before it
+    while start < content_end and len(parts) <= MAX_FILES:
+        end = body.find(delimiter, start)
+        header_end = body.find(b"\r\n\r\n", start, end)
+        parts.append(body[header_end + 4 : end] if header_end >= 0 else b"")
+        start = end + 2
+    return parts

@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from math import inf
 from pathlib import Path
@@ -17,13 +16,16 @@ URL_VARIABLE = "BAROCARD_DICOMWEB_URL"
 TOKEN_VARIABLE = "BAROCARD_DICOMWEB_TOKEN"
 TOKEN_FILE_VARIABLE = "BAROCARD_DICOMWEB_TOKEN_FILE"
 TIMEOUT_VARIABLE = "BAROCARD_DICOMWEB_TIMEOUT_SECONDS"
+REQUIRE_PATIENT_VARIABLE = "BAROCARD_DICOMWEB_REQUIRE_PATIENT_ID"
 
 DEFAULT_TIMEOUT_SECONDS = 20.0
 STUDY_TIMEOUT_FACTOR = 6
 MAX_UID_LENGTH = 64
+PADDING = " \0"  # of DICOM text, which some servers keep in their JSON
 
 # PS3.5 forbids leading zeros, but archives hold such UIDs.
 _UID_PATTERN = re.compile(r"[0-9]+(?:\.[0-9]+)+")
+_URL_SEGMENT_PATTERN = re.compile(r"[0-9A-Za-z][0-9A-Za-z.-]*")
 _TOKEN_PATTERN = re.compile(r"(?:[A-Za-z]+ )?[!-~]+")
 
 
@@ -58,11 +60,12 @@ class SeriesRetrieval(NamedTuple):
     is_whole_series: bool
 
 
-class BodyInfo(NamedTuple):
-    """Describes one of several response bodies that are stored end to end."""
+class InstanceSelection(NamedTuple):
+    """The instances to retrieve next."""
 
-    byte_count: int
-    content_type: str
+    retrievals: list[SeriesRetrieval]
+    needs_headers: bool = False
+    """If true, these have incomplete metadata, and the selection must be repeated with them."""
 
 
 @dataclass(frozen=True)
@@ -74,6 +77,8 @@ class PacsConfig:
     """The longest wait for a connection, or for the next bytes of a response."""
     token: str = field(default="", repr=False)
     token_file: Path | None = None
+    requires_patient_id: bool = True
+    """Whether each request to the service must name its patient. A table need not."""
 
     @property
     def study_timeout_seconds(self) -> float:
@@ -111,9 +116,15 @@ def load_pacs_config() -> PacsConfig | None:
     if timeout_seconds is None or not 0 < timeout_seconds < inf:
         raise BarocardError(f"{TIMEOUT_VARIABLE} must be a number above 0, got {timeout_text!r}")
 
+    requirement = os.environ.get(REQUIRE_PATIENT_VARIABLE, "").strip().lower() or "true"
+    if requirement not in ("true", "false"):
+        raise BarocardError(
+            f"{REQUIRE_PATIENT_VARIABLE} must be true or false, got {requirement!r}"
+        )
+
     token, token_file = os.environ.get(TOKEN_VARIABLE, ""), os.environ.get(TOKEN_FILE_VARIABLE)
     token_path = Path(token_file) if token_file else None
-    config = PacsConfig(url.rstrip("/"), timeout_seconds, token, token_path)
+    config = PacsConfig(url.rstrip("/"), timeout_seconds, token, token_path, requirement == "true")
     config.read_auth_headers()
     return config
 
@@ -123,14 +134,9 @@ def is_uid(text: object) -> bool:
     return type(text) is str and len(text) <= MAX_UID_LENGTH and bool(_UID_PATTERN.fullmatch(text))
 
 
-def split_bodies(chunks: Iterator[bytes], bodies: Sequence[BodyInfo]) -> Iterator[bytes]:
-    """Yield each of `bodies` from the stream `chunks`, holding only one at a time."""
-    buffer = bytearray()
-    for body in bodies:
-        while len(buffer) < body.byte_count:
-            buffer += next(chunks)
-        yield bytes(memoryview(buffer)[: body.byte_count])
-        del buffer[: body.byte_count]
+def is_url_segment(text: str) -> bool:
+    """Check a series or instance UID from the PACS. Azure's may hold letters and hyphens."""
+    return len(text) <= MAX_UID_LENGTH and bool(_URL_SEGMENT_PATTERN.fullmatch(text))
 
 
 def _is_base_url(url: str) -> bool:

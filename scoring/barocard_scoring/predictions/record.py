@@ -4,7 +4,7 @@ To add an output, declare its field in `Prediction`, and return it from a model'
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import UNSET, Meta, Struct, UnsetType, json
 from pydantic import BaseModel
@@ -13,6 +13,7 @@ from barocard_scoring.images.types import FrameSelection, SeriesSelection
 
 RecordId = str | int | float
 Range = tuple[float, float]
+PatientCheck = Literal["matched", "waived"]
 
 # The outputs that only `detail=True` adds. They are never logged, since some hold pixels.
 DETAIL_FIELDS = frozenset({"terms", "unknowns", "preview"})
@@ -105,6 +106,10 @@ class Prediction(Struct, omit_defaults=True, gc=False):
     unusual_image: Annotated[
         bool, _describe("Whether the image is unlike the training images. `warnings` then says so.")
     ] = False
+    patient_check: Annotated[
+        PatientCheck | None,
+        _describe("For a study from the PACS: whether its PatientID was matched to the request's."),
+    ] = None
     terms: Sequence[TermDetail] | None = None
     unknowns: Sequence[UnknownDetail] | None = None
     preview: Preview | None = None

@@ -103,6 +103,6 @@ class ImageColumn:
         if self._pacs_config is None:
             raise ImageError(f"names no file or directory, and a study UID needs {URL_VARIABLE}")
 
-        from barocard_scoring.dicomweb.blocking import fetch_study_files  # a slow import
+        from barocard_scoring.dicomweb.retrieval import fetch_study_files  # a slow import
 
         return fetch_study_files(self._pacs_config, StudyQuery(cell, settings, series_number))

@@ -204,7 +204,8 @@ def _describe_upload(record: JsonObject) -> JsonObject:
 
 def _describe_study_request(record: JsonObject) -> JsonObject:
     study_uid = {"type": "string", "description": "A study in the PACS. Needs the scope pacs."}
-    optional = {"patient_id": {"type": "string"}, "series": {"type": "integer"}}
+    patient_id = {"type": "string", "description": "Required, unless the operator waives it."}
+    optional = {"patient_id": patient_id, "series": {"type": "integer"}}
     schema = _describe_object({"record": record, "study_uid": study_uid}, optional)
     return {JSON: {"schema": schema | {"additionalProperties": False}}}
 

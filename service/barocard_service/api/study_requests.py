@@ -4,7 +4,13 @@ from collections.abc import Sequence
 
 import msgspec
 
-from barocard_scoring.dicomweb.types import URL_VARIABLE, StudyQuery, is_uid
+from barocard_scoring.dicomweb.types import (
+    REQUIRE_PATIENT_VARIABLE,
+    URL_VARIABLE,
+    StudyQuery,
+    is_uid,
+)
+from barocard_scoring.predictions.record import PatientCheck
 from barocard_service.api.json_parsing import build_record_batch, parse_json
 from barocard_service.api.multipart import MULTIPART
 from barocard_service.asgi.api_keys import KeyScope
@@ -37,29 +43,36 @@ class StudyReader:
 
     async def read_request(
         self, request: Request, predictor: Predictor, extra_names: Sequence[str]
-    ) -> RecordBatch:
-        """Read a body with `record`, `study_uid`, and optionally `patient_id` and `series`."""
+    ) -> tuple[RecordBatch, PatientCheck]:
+        """Read a body with `record`, `study_uid`, `patient_id` and optionally `series`."""
         self._authorize(request)
         body = _parse_study_request(await request.read_body(STUDY_REQUEST_LIMITS))
         batch = build_record_batch(predictor.feature_names, [body.record], extra_names)
         patient_ids = () if body.patient_id is None else (body.patient_id,)
         query = StudyQuery(body.study_uid, predictor.preprocessing, body.series, patient_ids)
-        await self.add_image(request, predictor, batch, query)
-        return batch
+        return batch, await self.add_image(request, predictor, batch, query)
 
     async def add_image(
         self, request: Request, predictor: Predictor, batch: RecordBatch, query: StudyQuery
-    ) -> None:
+    ) -> PatientCheck:
         """Set the image of a batch of one record. An invalid request does not reach the PACS."""
         fetcher = self._authorize(request)
         if not is_uid(query.study_uid):
             raise HTTPError(422, "the study UID must be digits and periods, 64 characters at most")
         if not all(map(str.strip, query.patient_ids)):
             raise HTTPError(422, "the patient id must not be blank")
+        if fetcher.config.requires_patient_id and not query.patient_ids:
+            raise HTTPError(
+                422,
+                "a study is fetched only for a named patient: send patient_id, or in FHIR a "
+                "patient's current identifier. For a pseudonymized archive, the operator can set "
+                f"{REQUIRE_PATIENT_VARIABLE}=false",
+            )
         validate_records(batch, predictor.model.features, predictor.model.validator)
         batch.images = [
             await fetcher.fetch_image(query, request.client, request.reserve_upload_bytes)
         ]
+        return "matched" if query.patient_ids else "waived"
 
     def _authorize(self, request: Request) -> StudyFetcher:
         if self._fetcher is None:
@@ -78,7 +91,7 @@ def _parse_study_request(body: bytearray) -> _StudyRequest:
     if type(document) is not dict or not document.keys() <= _FIELD_NAMES:
         raise HTTPError(
             422,
-            "the body must be an object with record and study_uid, and optionally patient_id and "
+            "the body must be an object with record, study_uid and patient_id, and optionally "
             f"series. To upload an image, send {MULTIPART}",
         )
     try:

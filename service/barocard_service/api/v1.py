@@ -39,8 +39,9 @@ class V1Endpoints:
             return await self._fhir.predict(request, predictor, options)
 
         extra_names = self._pipeline.get_extra_field_names(predictor)
+        patient_check = None
         if predictor.preprocessing and request.media_type == JSON:
-            batch = await self._studies.read_request(request, predictor, extra_names)
+            batch, patient_check = await self._studies.read_request(request, predictor, extra_names)
         elif predictor.preprocessing:
             batch = await read_upload(request, predictor, self._decoders, extra_names)
         else:
@@ -48,6 +49,8 @@ class V1Endpoints:
                 request, "records", predictor.feature_names, extra_names
             )
         predictions = await self._pipeline.predict(predictor, batch, get_context(request, options))
+        if patient_check:
+            predictions = predictions.with_fields(patient_check=[patient_check])
         body = predictor.model_info | {"predictions": Raw(predictions.to_json())}
         return Response(json.encode(body))
 

@@ -37,7 +37,8 @@ MAX_QUEUE_SIZE = 64
 CPU_TIMEOUT_SECONDS = 30
 CHUNK_BYTES = MIB
 
-type Payload = bytes | bytearray | memoryview
+type Payload = bytes | bytearray | memoryview | list[bytearray]
+"""One buffer, which is sent in chunks of CHUNK_BYTES, or a list of buffers that are sent whole."""
 
 
 class _Job(NamedTuple):
@@ -78,7 +79,7 @@ class DecoderPool:
         self, function: Callable[..., Any], payload: Payload, arguments: tuple[Any, ...]
     ) -> Any:
         decoder = self._take_decoder()
-        result = decoder.run(function, memoryview(payload), arguments)
+        result = decoder.run(function, _split_payload(payload), arguments)
         self._idle_decoders.append(decoder)
         if isinstance(result, _Failure):
             raise result.error
@@ -120,13 +121,12 @@ class _Decoder:
         self._process.join()
 
     def run(
-        self, function: Callable[..., Any], payload: memoryview, arguments: tuple[Any, ...]
+        self, function: Callable[..., Any], chunks: list[memoryview], arguments: tuple[Any, ...]
     ) -> Any:
-        offsets = range(0, len(payload), CHUNK_BYTES)
         with suppress(EOFError, OSError):
-            self._connection.send(_Job(function, arguments, len(offsets), CPU_TIMEOUT_SECONDS))
-            for offset in offsets:
-                self._connection.send_bytes(payload[offset : offset + CHUNK_BYTES])
+            self._connection.send(_Job(function, arguments, len(chunks), CPU_TIMEOUT_SECONDS))
+            for chunk in chunks:
+                self._connection.send_bytes(chunk)
             return self._connection.recv()
 
         self._process.join(timeout=5)
@@ -143,6 +143,13 @@ def lower_cpu_priority() -> None:
     """Raise this thread's nice value to at least 10, so that cards and health checks run first."""
     if sys.platform == "linux":
         os.setpriority(os.PRIO_PROCESS, 0, max(10, os.nice(0)))
+
+
+def _split_payload(payload: Payload) -> list[memoryview]:
+    if isinstance(payload, list):
+        return [memoryview(buffer) for buffer in payload]
+    view = memoryview(payload)
+    return [view[offset : offset + CHUNK_BYTES] for offset in range(0, len(view), CHUNK_BYTES)]
 
 
 def _serve_jobs(connection: Connection) -> None:
