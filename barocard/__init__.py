@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from barocard_training.method_table import METHODS as _METHODS
+
 if TYPE_CHECKING:
     from barocard.loading import load
     from barocard.registry import Registry
@@ -44,12 +46,8 @@ __all__ = [
 _LAZY_IMPORTS = {
     "BarocardError": "barocard_scoring.errors",
     "Card": "barocard_scoring.models.card",
-    "IntervalCodedScore": "barocard_training.ics.estimator",
-    "RegScore": "barocard_training.regscore.estimator",
     "Registry": "barocard.registry",
-    "RiskScore": "barocard_training.riskscore.estimator",
     "Schema": "barocard_scoring.schema.columns",
-    "TIPRegressor": "barocard_training.tip.estimator",
     "TrainingWarning": "barocard_training.errors",
     "compare": "barocard_training.evaluation.compare",
     "differ": "barocard_registry.diff",
@@ -59,6 +57,9 @@ _LAZY_IMPORTS = {
     "report": "barocard_training.evaluation.report",
     "validate": "barocard_training.evaluation.validation.validate",
 }
+for _method in _METHODS.values():
+    _module, _name = _method.estimator.split(":")
+    _LAZY_IMPORTS[_name] = _module
 
 
 def __getattr__(name: str) -> Any:

@@ -2,13 +2,14 @@
 
 import shutil
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 import barocard
 from barocard.cli import io, options
 from barocard.cli.io import print_to_stderr
+from barocard.cli.method_options import add_method_options, get_option_name
 from barocard_scoring.errors import ModelError
 from barocard_scoring.settings import get_rank
 from barocard_scoring.utils.atomic_io import check_files_absent
@@ -20,107 +21,28 @@ if TYPE_CHECKING:
 
 CHECKPOINT_DIRECTORY = ".checkpoints"
 
-# The settings whose option is not the setting's name with hyphens.
-OPTION_NAMES = {"n_rules": "--rules", "monotone": "--rising or --falling"}
-
-Method = Literal["regscore", "riskscore", "ics", "plr", "prs", "tip"]
-
 
 def _make_option(help: str, metavar: str | None = None) -> Any:
     return typer.Option(help=help, metavar=metavar, show_default=False)
 
 
+@add_method_options
 def train(
     table: options.TableArgument,
     out: options.OutOption,
+    method: str | None,
+    settings: dict[str, Any],
     target: Annotated[str | None, _make_option("The column to estimate.", "COL")] = None,
-    method: Annotated[
-        Method | None,
-        _make_option("Default: regscore, riskscore for two classes, plr with --image."),
-    ] = None,
     like: Annotated[
         str | None, _make_option("Reuse this model's settings, schema and features.", "MODEL")
     ] = None,
     all_fields: Annotated[
         bool, typer.Option("--all-fields", help="With --like: use every column of the table.")
     ] = False,
-    flag: options.FlagOption = None,
-    sensitivity: options.SensitivityOption = None,
-    cutoff: options.CutoffOption = None,
     group: options.GroupOption = None,
     no_group: options.NoGroupOption = False,
     ignore: options.IgnoreOption = None,
     schema: options.SchemaOption = None,
-    rules: Annotated[
-        str | None, _make_option("Cards, prs: maximum rule count (5; ics: auto), or auto.", "K")
-    ] = None,
-    bins: Annotated[
-        Literal["learned", "mdlp", "tertile"] | None,
-        _make_option("regscore, prs: binning method (learned)."),
-    ] = None,
-    solver: Annotated[
-        Literal["beam", "exact"] | None, _make_option("regscore: exact proves the card optimal.")
-    ] = None,
-    time_limit: Annotated[
-        float | None, _make_option("regscore: timeout of the exact solver (60).", "SECONDS")
-    ] = None,
-    l2: Annotated[
-        str | None, _make_option("regscore, riskscore: the ridge penalty (auto).", "NUMBER")
-    ] = None,
-    loss: Annotated[
-        Literal["auto", "squared", "huber"] | None,
-        _make_option("regscore: the loss function (squared)."),
-    ] = None,
-    require: Annotated[
-        list[str] | None,
-        _make_option("Cards: a feature that the card must use. Repeatable.", "COL"),
-    ] = None,
-    rising: Annotated[
-        list[str] | None,
-        _make_option("Cards: a feature with non-decreasing points. Repeatable.", "COL"),
-    ] = None,
-    falling: Annotated[
-        list[str] | None,
-        _make_option("Cards: a feature with non-increasing points. Repeatable.", "COL"),
-    ] = None,
-    step: options.StepOption = None,
-    alternatives: Annotated[
-        int | None,
-        _make_option("regscore, riskscore: also save N cards with other features.", "N"),
-    ] = None,
-    positive: Annotated[
-        str | None, _make_option("riskscore, ics: the positive class.", "LEVEL")
-    ] = None,
-    max_points: Annotated[
-        int | None, _make_option("riskscore: points lie within ±N (5).", "N")
-    ] = None,
-    max_order: Annotated[int | None, _make_option("ics: maximum features per effect (2).")] = None,
-    gamma: Annotated[
-        str | None,
-        _make_option("ics: hinge loss weight; lower gives a smaller card (auto).", "NUMBER"),
-    ] = None,
-    n_bins: Annotated[str | None, _make_option("ics: bins before merging (auto).", "N")] = None,
-    image: Annotated[str | None, _make_option("The column of paths to images.", "COL")] = None,
-    size: Annotated[
-        Literal["compact", "authors"] | None, _make_option("Images: compact trains on a CPU.")
-    ] = None,
-    form: Annotated[
-        Literal["faithful", "paper"] | None, _make_option("Images: paper is for comparison.")
-    ] = None,
-    epochs: Annotated[
-        int | None, _make_option("Images: maximum epochs per training stage.", "N")
-    ] = None,
-    pretrain: Annotated[bool | None, _make_option("Images: whether to pre-train (yes).")] = None,
-    weights: Annotated[
-        str | None, _make_option("Images: initial weights, 'imagenet' or a directory.", "SOURCE")
-    ] = None,
-    field_of_view: Annotated[
-        float | None, _make_option("Cines: side of the square crop (256).", "MM")
-    ] = None,
-    review: Annotated[
-        Path | None, _make_option("Images: first write an HTML page of the doubtful rows.", "FILE")
-    ] = None,
-    seed: Annotated[int | None, _make_option("The random seed (0).")] = None,
     overwrite: options.OverwriteOption = False,
     registry: options.RegistryOption = None,
     encoding: options.EncodingOption = "utf-8",
@@ -138,35 +60,7 @@ def train(
         find_accepted_ranges,
     )
 
-    requested_settings = {
-        "flag": flag,
-        "sensitivity": sensitivity,
-        "cutoff": cutoff,
-        "n_rules": rules,
-        "bins": bins,
-        "solver": solver,
-        "time_limit": time_limit,
-        "l2": l2,
-        "loss": loss,
-        "require": require,
-        "monotone": _build_monotone_constraints(rising or [], falling or []),
-        "step": step,
-        "alternatives": alternatives,
-        "positive": positive,
-        "max_points": max_points,
-        "max_order": max_order,
-        "gamma": gamma,
-        "n_bins": n_bins,
-        "image": image,
-        "size": size,
-        "form": form,
-        "epochs": epochs,
-        "pretrain": pretrain,
-        "weights": weights,
-        "field_of_view": field_of_view,
-        "review": review,
-        "seed": seed,
-    }
+    image, require = settings.get("image"), settings.get("require")
     ignore = ignore or []
     default_method = "plr" if image else None
     inherited_settings: dict[str, Any] = {}
@@ -208,7 +102,7 @@ def train(
     method_name = (
         method or default_method or methods.choose_default_method(dataframe, target, table_schema)
     )
-    config = _build_config(method_name, requested_settings, inherited_settings)
+    config = _build_config(method_name, settings, inherited_settings)
     checks = checks._replace(flag=config.flag)
 
     if template and group_choice is None:
@@ -232,12 +126,6 @@ def train(
     )
 
 
-def _build_monotone_constraints(rising: list[str], falling: list[str]) -> dict[str, int]:
-    if set(rising) & set(falling):
-        raise ModelError("a feature cannot be both rising and falling")
-    return dict.fromkeys(rising, 1) | dict.fromkeys(falling, -1)
-
-
 def _build_config(
     method: str, requested: dict[str, Any], inherited: dict[str, Any]
 ) -> TrainingConfig:
@@ -245,10 +133,8 @@ def _build_config(
     from barocard_training.methods import get_setting_names, make_config
 
     supported_names = get_setting_names(method)
-    requested = {name: value for name, value in requested.items() if value not in (None, [], {})}
     if unsupported_names := sorted(requested.keys() - supported_names):
-        name = unsupported_names[0]
-        option = OPTION_NAMES.get(name, f"--{name.replace('_', '-')}")
+        option = get_option_name(unsupported_names[0])
         raise ModelError(f"{option} does not apply to --method {method}")
 
     settings = {name: value for name, value in inherited.items() if name in supported_names}

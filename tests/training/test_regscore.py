@@ -183,10 +183,9 @@ def test_checkbox_column_scores_when_it_is_filled_in(label):
     assert set(points[~is_checked]) == {0}
 
 
-@pytest.mark.parametrize("settings", [{}, {"loss": "auto"}])
-def test_default_estimate_of_a_skewed_target_is_unbiased(settings):
+def test_default_estimate_of_a_skewed_target_is_unbiased():
     y = Y * np.random.default_rng(0).lognormal(size=len(Y))
-    assert RegScore(**settings).fit(X, y).predict(X).mean() == pytest.approx(y.mean(), rel=0.01)
+    assert RegScore().fit(X, y).predict(X).mean() == pytest.approx(y.mean(), rel=0.01)
 
 
 def test_huber_loss_resists_outliers():

@@ -10,13 +10,14 @@ from sklearn.metrics import roc_auc_score
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from barocard import BarocardError, RiskScore, Schema, load
+from barocard_training.config import PocketScoreConfig
 from barocard_training.constraints import FeatureConstraints
 from barocard_training.data.cohort import make_cohort
 from barocard_training.riskscore import estimator
-from barocard_training.search.candidates import make_candidates
+from barocard_training.riskscore.likelihood import LogisticLikelihood
 from barocard_training.search.integer_points import PointConstraints, round_points
-from barocard_training.search.score_fitter import Hyperparameters, RiskFitter
-from barocard_training.search.selection import RuleSelector
+from barocard_training.search.pocket_score import PocketScoreLoss
+from barocard_training.search.tuning import Hyperparameters
 from support.cards import make_synthetic_clinic
 from support.cli import run_cli
 
@@ -117,14 +118,14 @@ def test_invalid_setting_error_names_it(settings):
 def test_fold_weights_match_scikit_learn_logistic_regression():
     cohort = make_cohort(*make_incomplete_table(0), None, Schema(), two_classes=True)
     folds, constraints = np.arange(len(cohort.y)) % 3, FeatureConstraints()
-    candidates = make_candidates(cohort, "learned", folds, constraints)
-    fitter = RiskFitter(RuleSelector(candidates), cohort, constraints, max_points=5)
+    likelihood = LogisticLikelihood(cohort.y)
+    loss = PocketScoreLoss(cohort, likelihood, folds, PocketScoreConfig(), constraints)
 
-    fit = fitter.fit(Hyperparameters(n_rules=8, l2=10.0), fold=1)
+    fit = loss.get_fit(Hyperparameters(n_rules=8, l2=10.0), 1)
 
     columns = {}
     for column in fit.columns:
-        condition = candidates.conditions[column]
+        condition = loss.selector.candidates.conditions[column]
         values = cohort.values[condition.feature][folds != 1]
         is_true = pd.Series(condition.evaluate(values), dtype=float)
         columns[column] = is_true.mask(np.isnan(values) & condition.is_rule)

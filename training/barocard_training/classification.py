@@ -69,6 +69,8 @@ class FittedScore(NamedTuple):
     """Cross-validated log-odds under the chosen hyperparameters."""
     candidates: Sequence[FloatArray]
     """Cross-validated log-odds under all the hyperparameters that were compared."""
+    provenance: Mapping[str, Any]
+    """The fields `chosen` and `curves` of the card's provenance."""
 
 
 def binarize_target(cohort: Cohort, condition: Flag) -> Cohort:
@@ -111,22 +113,16 @@ def compute_fold_aucs(y: FloatArray, scores: FloatArray, folds: NDArray[np.intp]
     return compute_auc(positives[has_pairs].T, negatives[has_pairs].T)
 
 
-def suggest_size(auc_by_size: Mapping[int, float]) -> int:
-    """Return the smallest size whose AUC is within AUC_TOLERANCE of the best."""
-    min_auc = max(auc_by_size.values()) - AUC_TOLERANCE
-    return min(size for size, auc in auc_by_size.items() if auc >= min_auc)
-
-
-def build_size_curves(auc_by_size: Mapping[int, float]) -> dict[str, list[float]]:
+def build_size_curves(score_by_size: Mapping[int, float], metric: str) -> dict[str, list[float]]:
     """Return the `curves` field of a provenance."""
     return {
-        "rules": list(auc_by_size),
-        "auc_by_rules": [round_significant(auc, 4) for auc in auc_by_size.values()],
+        "rules": list(score_by_size),
+        f"{metric}_by_rules": [round_significant(score, 4) for score in score_by_size.values()],
     }
 
 
 def build_logistic_card(
-    cohort: Cohort, config: ClassifierConfig, score: FittedScore, method: str, **provenance: Any
+    cohort: Cohort, config: ClassifierConfig, score: FittedScore, method: str
 ) -> Card:
     """Build a card with its risk curve, cutoff and provenance. `cohort` has the raw target."""
     names = {name for term in score.terms for name in term.features}
@@ -148,7 +144,7 @@ def build_logistic_card(
         risk = _fit_risk_curve(is_positive, validation, score.log_odds_per_point)
     flag_config = config.model_copy(update={"flag": config.condition})
     card = calibrate_score(card, flag_config, validation, risk)
-    card = attach_provenance(card, cohort, config, validation, method, **provenance)
+    card = attach_provenance(card, cohort, config, validation, method, **score.provenance)
 
     lowest_auc, _ = card.provenance.metric_intervals.get("auc", (1.0, 1.0))
     if card.terms and lowest_auc <= 0.5:

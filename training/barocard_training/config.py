@@ -1,9 +1,10 @@
 """The settings that every training method has. Field names are stored in a model's provenance."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, model_validator
 
+from barocard_scoring.models.base import Model
 from barocard_scoring.models.flag import Flag
 from barocard_scoring.utils.frozen_model import FrozenModel
 
@@ -13,7 +14,6 @@ Auto = BeforeValidator(lambda value: None if value == "auto" else value)
 _ParseFlag = BeforeValidator(lambda value: Flag.parse(value) if isinstance(value, str) else value)
 
 RuleCount = Annotated[Annotated[int, Field(ge=1, le=MAX_RULES)] | None, Auto]
-AlternativeCount = Annotated[int, Field(ge=0, le=50, exclude=True)]
 
 
 class TrainingConfig(FrozenModel):
@@ -23,6 +23,11 @@ class TrainingConfig(FrozenModel):
     sensitivity: Annotated[float, Field(gt=0, le=1)] | None = None
     cutoff: float | None = None
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+
+    @classmethod
+    def get_inherited_settings(cls, model: Model) -> dict[str, Any]:
+        """Return the settings with which this method repeats the training of `model`."""
+        return dict(model.provenance.settings) if model.provenance.data_sha256 else {}
 
     @property
     def has_flag(self) -> bool:
@@ -54,3 +59,17 @@ class CardConfig(TrainingConfig):
                 f"require names {required_count} features, more than n_rules={self.n_rules}"
             )
         return self
+
+
+class SearchConfig(CardConfig):
+    """The settings of a card whose rules the beam search selects."""
+
+    l2: Annotated[NonNegativeFloat | None, Auto] = None
+    alternatives: Annotated[int, Field(ge=0, le=50, exclude=True)] = 0
+
+
+class PocketScoreConfig(SearchConfig):
+    """The settings of such a card with small integer points."""
+
+    l2: Annotated[PositiveFloat | None, Auto] = None
+    max_points: Annotated[int, Field(ge=1, le=100)] = 5

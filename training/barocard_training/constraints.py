@@ -1,11 +1,11 @@
 """A user's constraints on the features of a card, resolved to a cohort's feature indices."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Self
 
 from barocard_scoring.errors import TableError
-from barocard_scoring.models.card import Card
+from barocard_scoring.models.terms import Term
 from barocard_training.config import CardConfig
 from barocard_training.data.cohort import Cohort
 
@@ -31,11 +31,12 @@ class FeatureConstraints:
         directions = dict(zip(monotone_indices, config.monotone.values(), strict=True))
         return cls(required, excluded, directions)
 
-    def check_required(self, cohort: Cohort, card: Card) -> None:
-        """Raise TableError if `card` lacks a required feature."""
+    def check_required(self, cohort: Cohort, terms: Iterable[Term]) -> None:
+        """Raise TableError if a required feature is in none of `terms`."""
+        names = {name for term in terms for name in term.features}
         for index in self.required:
             feature = cohort.features[index]
-            if feature not in card.features:
+            if feature.name not in names:
                 raise TableError(
                     f"{feature.name} is required, but no rule on it improves the fit: it is nearly "
                     "constant, duplicates another feature, or contradicts its monotone direction"

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -18,19 +19,7 @@ from barocard_training.config import TrainingConfig
 from barocard_training.data.cohort import Cohort, make_cohort
 from barocard_training.data.diagnostics import warn_training
 from barocard_training.data.training_input import TrainingInput
-from barocard_training.ics.config import IcsConfig
-from barocard_training.regscore.config import RegScoreConfig
-from barocard_training.riskscore.config import RiskScoreConfig
-from barocard_training.tip.config import TipConfig
-from barocard_training.tip.entry_point import fit_images
-
-HEADS = {"plr": "plr", "prs": "prs", "tip": "plain"}
-CONFIG_CLASSES: dict[str, type[TrainingConfig]] = {
-    "regscore": RegScoreConfig,
-    "riskscore": RiskScoreConfig,
-    "ics": IcsConfig,
-    **dict.fromkeys(HEADS, TipConfig),
-}
+from barocard_training.method_table import METHODS, Method
 
 
 class TrainingResult(NamedTuple):
@@ -43,13 +32,23 @@ class TrainingResult(NamedTuple):
 
 def get_setting_names(method: str) -> set[str]:
     """Return the names of the settings that a user can pass to `method`."""
-    return CONFIG_CLASSES[method].model_fields.keys() - {"head"}
+    return _get_config_class(method).model_fields.keys() - METHODS[method].fixed_settings.keys()
 
 
 def make_config(method: str, settings: Mapping[str, Any]) -> TrainingConfig:
     """Validate `settings`, and return the configuration of `method`."""
-    head = {"head": HEADS[method]} if method in HEADS else {}
-    return CONFIG_CLASSES[method].from_dict({**settings, **head}, method)
+    fields = {**settings, **METHODS[method].fixed_settings}
+    return _get_config_class(method).from_dict(fields, method)
+
+
+def _get_config_class(method: str) -> type[TrainingConfig]:
+    config_class: type[TrainingConfig] = resolve_name(METHODS[method].config)
+    return config_class
+
+
+def _find_method(config: TrainingConfig) -> Method:
+    name = f"{type(config).__module__}:{type(config).__name__}"
+    return next(method for method in METHODS.values() if method.config == name)
 
 
 def choose_default_method(table: pd.DataFrame, target: str, schema: Schema) -> str:
@@ -61,7 +60,7 @@ def choose_default_method(table: pd.DataFrame, target: str, schema: Schema) -> s
 def get_method(model: AnyModel) -> str:
     """Return the method that trained `model`, or else one that trains cards with its link."""
     method = model.provenance.method or ""
-    if method in CONFIG_CLASSES:
+    if method in METHODS:
         return method
     return "regscore" if model.link_function.estimates_target else "ics"
 
@@ -73,17 +72,12 @@ def get_retraining_settings(
 
     Constraints on features outside `available_columns` are dropped.
     """
-    provenance = model.provenance
-    settings: dict[str, Any] = dict(provenance.settings) if provenance.data_sha256 else {}
-    if not settings and isinstance(model, Card) and model.link_function.estimates_target:
-        settings["n_rules"] = max(1, len(model.rules))
+    settings = _get_config_class(get_method(model)).get_inherited_settings(model)
     if available_columns is not None:
         settings |= _filter_constraints(settings, NameIndex(available_columns))
-    if provenance.chosen.get("start") == "imagenet":
-        settings["weights"] = "imagenet"
     if model.flag and not model.target.classes:
         settings["flag"] = model.flag.model_copy(update={"cutoff": None})
-    return settings | {"seed": provenance.seed or 0}
+    return settings | {"seed": model.provenance.seed or 0}
 
 
 def _filter_constraints(settings: Mapping[str, Any], available: NameIndex) -> dict[str, Any]:
@@ -140,21 +134,22 @@ def _merge_columns(model_column: Column, table_column: Column) -> Column:
 
 def find_image_columns(table: pd.DataFrame, config: TrainingConfig) -> list[str]:
     """Return the names of the column of image paths, and of its slice and frame columns."""
-    if not isinstance(config, TipConfig):
+    if not (name := getattr(config, "image", None)):
         return []
-    return [str(table.columns[index]) for index in ImageColumn(table, config.image).column_indices]
+    return [str(table.columns[index]) for index in ImageColumn(table, name).column_indices]
 
 
 def train_model(
     training_input: TrainingInput, config: TrainingConfig, checkpoint_directory: Path | None = None
 ) -> TrainingResult:
     """Train by the method of `config`. Only an image model uses `checkpoint_directory`."""
-    if isinstance(config, TipConfig):
-        model, schema = fit_images(training_input, config, checkpoint_directory)
+    method = _find_method(config)
+    if method.has_images:
+        model, schema = resolve_name(method.trainer)(training_input, config, checkpoint_directory)
         return TrainingResult([model], schema)
 
     cohort = build_cohort(training_input, config)
-    if isinstance(config, RegScoreConfig) and training_input.has_two_classes:
+    if method is METHODS["regscore"] and training_input.has_two_classes:
         warn_training(
             f"{cohort.target.name} has two values only: the method riskscore gives a risk score"
         )
@@ -170,17 +165,5 @@ def build_cohort(training_input: TrainingInput, config: TrainingConfig) -> Cohor
 
 def fit_cards(cohort: Cohort, config: TrainingConfig) -> list[Card]:
     """Return the best card, followed by any alternatives."""
-    # The trainers are imported lazily, since numba and HiGHS are slow to import.
-    if isinstance(config, IcsConfig):
-        from barocard_training.ics.train import train_ics
-
-        return [train_ics(cohort, config)]
-    if isinstance(config, RiskScoreConfig):
-        from barocard_training.riskscore.train import train_risk_scores
-
-        return train_risk_scores(cohort, config)
-    if isinstance(config, RegScoreConfig):
-        from barocard_training.regscore.train import train_pool
-
-        return train_pool(cohort, config)
-    raise ModelError(f"{type(config).__name__} does not configure a card")
+    cards: list[Card] = resolve_name(_find_method(config).trainer)(cohort, config)
+    return cards

@@ -1,6 +1,7 @@
 """Limit BLAS to one thread while a card trains."""
 
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 
 from threadpoolctl import ThreadpoolController
@@ -9,7 +10,8 @@ from threadpoolctl import ThreadpoolController
 _get_controller = cache(ThreadpoolController)
 
 
-def limit_blas_threads() -> AbstractContextManager[object]:
+@contextmanager
+def limit_blas_threads() -> Iterator[None]:
     """The matrices are small, and the order of sums must not depend on the CPU count."""
-    limiter: AbstractContextManager[object] = _get_controller().limit(limits=1, user_api="blas")
-    return limiter
+    with _get_controller().limit(limits=1, user_api="blas"):
+        yield

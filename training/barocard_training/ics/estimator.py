@@ -6,7 +6,7 @@ from typing import Any, Self
 from barocard_training.base_classifier import CardClassifier
 from barocard_training.base_estimator import SchemaLike
 from barocard_training.ics.config import IcsConfig
-from barocard_training.ics.train import train_ics
+from barocard_training.ics.train import train_cards
 
 
 class IntervalCodedScore(CardClassifier):
@@ -104,6 +104,6 @@ class IntervalCodedScore(CardClassifier):
         config = self._build_config(IcsConfig)
         training_input = self._validate_training_input(X, y, groups)
         cohort = config.build_cohort(training_input)
-        self._set_card(train_ics(cohort, config), training_input, cohort)
+        self._set_card(train_cards(cohort, config)[0], training_input, cohort)
         self.effects_ = [term.features for term in self.card_.terms]
         return self

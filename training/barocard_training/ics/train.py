@@ -75,10 +75,10 @@ class _ValidatedPath(NamedTuple):
     auc_by_size: dict[int, float]
 
 
-def train_ics(cohort: Cohort, config: IcsConfig) -> Card:
-    """Train an ICS* card on `cohort`."""
-    with limit_blas_threads():
-        return _IcsTrainer(cohort, config).train()
+@limit_blas_threads()
+def train_cards(cohort: Cohort, config: IcsConfig) -> list[Card]:
+    """Train an ICS* card on `cohort`. It has no alternatives."""
+    return [_IcsTrainer(cohort, config).train()]
 
 
 class _IcsTrainer:
@@ -120,6 +120,12 @@ class _IcsTrainer:
         space, weights = final_model.space, _get_model(path.models, size).weights
         points, log_odds_per_point = round_to_integer_points(space, weights, y, self._required)
         row_order = self._cohort.rows.argsort()
+        chosen = {
+            "level": path.alpha,
+            "gamma": self._gamma,
+            "smoothing": smoothing,
+            "suggested_rules": size,
+        }
         score = FittedScore(
             terms=make_terms(space, points, self._table_cohort.features),
             log_odds_per_point=log_odds_per_point,
@@ -130,22 +136,10 @@ class _IcsTrainer:
                 for other in paths
                 for log_odds in other.log_odds_by_size.values()
             ],
+            provenance={"chosen": chosen, "curves": build_size_curves(path.auc_by_size, "auc")},
         )
-        chosen = {
-            "level": path.alpha,
-            "gamma": self._gamma,
-            "smoothing": smoothing,
-            "suggested_rules": size,
-        }
-        card = build_logistic_card(
-            self._table_cohort,
-            self._config,
-            score,
-            "ics",
-            chosen=chosen,
-            curves=build_size_curves(path.auc_by_size),
-        )
-        self._constraints.check_required(self._table_cohort, card)
+        self._constraints.check_required(self._table_cohort, score.terms)
+        card = build_logistic_card(self._table_cohort, self._config, score, "ics")
         if not card.terms:
             warn_training(
                 "no effect is distinguishable from noise, so the card is its baseline alone"

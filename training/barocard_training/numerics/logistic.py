@@ -6,9 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from barocard_scoring.schema.parsing import FloatArray
-
-MAX_ITERATIONS = 100
-TOLERANCE = 1e-9
+from barocard_training.numerics.newton import minimize
 
 
 def sigmoid(log_odds: FloatArray) -> FloatArray:
@@ -57,22 +55,14 @@ def fit_logistic(
         loss = weights @ log_loss(offset + design @ beta, outcomes)
         return float(loss + beta @ penalty @ beta / 2)
 
-    transposed = design.T
-    beta = np.zeros(design.shape[1]) if start is None else start
-    objective = compute_objective(beta)
-    for _ in range(MAX_ITERATIONS):
+    def compute_derivatives(beta: FloatArray) -> tuple[FloatArray, FloatArray]:
         risk = sigmoid(offset + design @ beta)
         gradient = transposed @ (weights * (risk - outcomes)) + penalty @ beta
-        hessian = (transposed * (weights * risk * (1 - risk))) @ design + penalty
-        # Separated classes make the Hessian singular. The jitter must exceed its rounding error.
-        jitter = 1e-9 + 1e-12 * hessian.diagonal().max()
-        step = np.linalg.solve(hessian + jitter * np.eye(len(beta)), gradient)
-        if gradient @ step < TOLERANCE * (1 + objective):
-            break
-        while (next_objective := compute_objective(beta - step)) > objective:
-            step /= 2
-        beta, objective = beta - step, next_objective
-    return beta
+        return gradient, (transposed * (weights * risk * (1 - risk))) @ design + penalty
+
+    transposed = design.T
+    start = np.zeros(design.shape[1]) if start is None else start
+    return minimize(compute_objective, compute_derivatives, start).coefficients
 
 
 def fit_platt_scaling(

@@ -1,28 +1,34 @@
 """The settings of a RegScore card. Field names are stored in the card's provenance."""
 
-from typing import Annotated, Literal, Self
+from typing import Any, Literal, Self
 
-from pydantic import BeforeValidator, NonNegativeFloat, PositiveFloat, model_validator
+from pydantic import PositiveFloat, model_validator
 
-from barocard_training.config import AlternativeCount, Auto, CardConfig
+from barocard_scoring.models.base import Model
+from barocard_scoring.models.card import Card
+from barocard_training.config import SearchConfig
 from barocard_training.data.binning import Bins
 
-Loss = Literal["squared", "huber"]
-
-# A format 1 card stores None for loss="auto".
-_DefaultLoss = BeforeValidator(lambda value: "squared" if value in (None, "auto") else value)
+LossName = Literal["squared", "huber"]
 
 
-class RegScoreConfig(CardConfig):
+class RegScoreConfig(SearchConfig):
     """The settings of `RegScore`."""
 
     solver: Literal["beam", "exact"] = "beam"
     time_limit: PositiveFloat = 60.0
     bins: Bins = "learned"
-    l2: Annotated[NonNegativeFloat | None, Auto] = None
-    loss: Annotated[Loss, _DefaultLoss] = "squared"
+    loss: LossName = "squared"
     step: PositiveFloat | None = None
-    alternatives: AlternativeCount = 0
+
+    @classmethod
+    def get_inherited_settings(cls, model: Model) -> dict[str, Any]:
+        settings = super().get_inherited_settings(model)
+        if isinstance(model, Card) and not model.provenance.data_sha256:
+            settings["n_rules"] = max(1, len(model.rules))
+        if "loss" in settings:  # a card of format 1 may store None
+            settings["loss"] = settings["loss"] or "squared"
+        return settings
 
     @model_validator(mode="after")
     def _check_loss(self) -> Self:

@@ -9,7 +9,7 @@ from barocard_scoring.schema.parsing import FloatArray
 from barocard_training.base_estimator import SchemaLike, TableEstimator
 from barocard_training.data.cohort import make_cohort
 from barocard_training.regscore.config import RegScoreConfig
-from barocard_training.regscore.train import train_pool
+from barocard_training.regscore.train import train_cards
 
 
 class RegScore(RegressorMixin, TableEstimator):  # type: ignore[misc]
@@ -131,7 +131,7 @@ class RegScore(RegressorMixin, TableEstimator):  # type: ignore[misc]
         """
         config = self._build_config(RegScoreConfig)
         cohort = make_cohort(*self._validate_training_input(X, y, groups))
-        self.pool_ = train_pool(cohort, config)
+        self.pool_ = train_cards(cohort, config)
         self.model_ = self.card_ = self.pool_[0]
         self.schema_ = cohort.schema
         self.gap_ = self.card_.provenance.metrics.get("gap")

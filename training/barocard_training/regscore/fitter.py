@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from barocard_scoring.schema.parsing import FloatArray
-from barocard_training.regscore.config import Loss
+from barocard_training.regscore.config import LossName
 from barocard_training.regscore.refinement import fit_huber, round_weights
 from barocard_training.search.beam_search import SparseModel
 from barocard_training.search.branch_and_bound import choose_beam_width, solve_exact
@@ -18,16 +18,7 @@ from barocard_training.search.selection import (
     RuleSelector,
     select_rules,
 )
-
-
-class Hyperparameters(NamedTuple):
-    """The settings of one fit."""
-
-    n_rules: int
-    l2: float
-    loss: Loss = "squared"
-    excluded: frozenset[int] = frozenset()
-    """The indices of features that no rule may use."""
+from barocard_training.search.tuning import Hyperparameters
 
 
 class FitResult(NamedTuple):
@@ -57,11 +48,11 @@ class RuleFitter:
         self._mean = float(y.mean())
         self._total_sum_of_squares = float(y.var()) * len(y)
 
-    def fit(self, parameters: Hyperparameters) -> FitResult:
+    def fit(self, parameters: Hyperparameters, loss: LossName) -> FitResult:
         """Fit to all rows by beam search."""
         problem = self._selector.get_problem(None, parameters.excluded)
         model = select_rules(problem, parameters.n_rules, parameters.l2, BEAM_WIDTH)
-        return self._refine(problem, parameters, model)
+        return self._refine(problem, parameters, model, loss)
 
     def fit_exact(self, parameters: Hyperparameters, timeout_seconds: float) -> FitResult:
         """Fit to all rows by branch and bound."""
@@ -72,9 +63,9 @@ class RuleFitter:
             problem, n_rules, l2, initial.columns, self._total_sum_of_squares, timeout_seconds
         )
         model = SparseModel(solution.columns, solution.weights)
-        return self._refine(problem, parameters, model)._replace(gap=solution.gap)
+        return self._refine(problem, parameters, model, "squared")._replace(gap=solution.gap)
 
-    def predict_out_of_fold(self, parameters: Hyperparameters) -> FloatArray:
+    def predict_out_of_fold(self, parameters: Hyperparameters, loss: LossName) -> FloatArray:
         """Predict each row by a fit to the other folds."""
         predictions = np.empty(len(self._y))
         for fold, selector in enumerate(self._fold_selectors):
@@ -85,7 +76,7 @@ class RuleFitter:
             model = select_rules(
                 problem, parameters.n_rules, parameters.l2, CROSS_VALIDATION_BEAM_WIDTH
             )
-            fit = self._refine(problem, parameters, model, validation_bits)
+            fit = self._refine(problem, parameters, model, loss, validation_bits)
             offsets = compute_linear_predictor(problem, fit.model, words)
             predictions[validation_bits] = fit.intercept + offsets
         return self._selector.to_row_order(predictions)
@@ -95,9 +86,10 @@ class RuleFitter:
         problem: NormalEquations,
         parameters: Hyperparameters,
         model: SparseModel,
+        loss: LossName,
         validation_bits: slice = slice(0),
     ) -> FitResult:
-        if parameters.loss == "huber":
+        if loss == "huber":
             training_y = self._y.copy()
             training_y[validation_bits] = np.nan
             weights, intercept = fit_huber(problem, model, parameters.l2, training_y)

@@ -6,7 +6,7 @@ from typing import Any, Self
 from barocard_training.base_classifier import CardClassifier
 from barocard_training.base_estimator import SchemaLike
 from barocard_training.riskscore.config import RiskScoreConfig
-from barocard_training.riskscore.train import train_risk_scores
+from barocard_training.riskscore.train import train_cards
 
 
 class RiskScore(CardClassifier):
@@ -114,6 +114,6 @@ class RiskScore(CardClassifier):
         config = self._build_config(RiskScoreConfig)
         training_input = self._validate_training_input(X, y, groups)
         cohort = config.build_cohort(training_input)
-        self.pool_ = train_risk_scores(cohort, config)
+        self.pool_ = train_cards(cohort, config)
         self._set_card(self.pool_[0], training_input, cohort)
         return self

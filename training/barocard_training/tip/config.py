@@ -1,11 +1,12 @@
 """The training settings of an image model, and its two architectures."""
 
 from pathlib import Path
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import Field
 
 from barocard_scoring.images.types import DEFAULT_FIELD_OF_VIEW_MM
+from barocard_scoring.models.base import Model
 from barocard_scoring.models.image_model import Head
 from barocard_scoring.schema.columns import Name
 from barocard_training.config import TrainingConfig
@@ -80,3 +81,10 @@ class TipConfig(TrainingConfig):
     """A directory, or "imagenet". It is not stored, since a path may be confidential."""
     review: Annotated[Path | None, Field(exclude=True)] = None
     """Where to write the page that shows the cohort's images. It is not stored either."""
+
+    @classmethod
+    def get_inherited_settings(cls, model: Model) -> dict[str, Any]:
+        settings = super().get_inherited_settings(model)
+        if model.provenance.chosen.get("start") == "imagenet":
+            settings["weights"] = "imagenet"
+        return settings

@@ -11,7 +11,7 @@ from barocard_training.data.binning import compute_fixed_cuts
 from barocard_training.data.cohort import Cohort
 from barocard_training.numerics.rounding import find_shortest_decimal, round_significant
 from barocard_training.regscore.config import RegScoreConfig
-from barocard_training.regscore.train import train_card
+from barocard_training.regscore.train import train_cards
 from barocard_training.tip.config import TipConfig
 
 SIGNIFICANCE_LEVEL = 0.05
@@ -75,7 +75,7 @@ def _learn_bins(cohort: Cohort, config: TipConfig) -> list[Axis]:
         RegScoreConfig(n_rules=factor * config.n_rules, loss="squared", seed=config.seed)
         for factor in RULE_POOL_FACTORS
     ]
-    cards = [train_card(cohort, card_config) for card_config in card_configs]
+    cards = [train_cards(cohort, card_config)[0] for card_config in card_configs]
     best_card = min(cards, key=lambda card: card.provenance.metrics["rmse"])
 
     card_axes = {term.name: term.axes[0] for term in best_card.terms}
