@@ -19,6 +19,7 @@ from barocard_service.asgi.auth import Authenticator
 from barocard_service.asgi.router import Route, Router
 from barocard_service.inference.decoder_pool import DecoderPool
 from barocard_service.inference.model_cache import ModelCache
+from barocard_service.inference.model_info import ModelDetails
 from barocard_service.inference.pacs import StudyFetcher
 from barocard_service.inference.poller import RegistryPoller
 from barocard_service.inference.predictor import make_predictor
@@ -131,7 +132,7 @@ def build_routes(
             handler=v1.get_model,
             scopes=_MODEL_USERS,
             summary="A model's inputs and card",
-            response_model=schemas.ModelDetails,
+            response_model=ModelDetails,
             error_statuses=_LOAD_ERRORS,
         ),
         Route(

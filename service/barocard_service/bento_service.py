@@ -12,7 +12,7 @@ from barocard_service.app import create_app
 from barocard_service.asgi.protocol import raise_open_file_limit
 from barocard_service.memory import configure_garbage_collection
 from barocard_service.server import exit_with_supervisor, validate_startup_config
-from barocard_service.settings import load_settings
+from barocard_service.settings import ServiceSettings
 
 # BentoML sends usage reports unless this is set. Under `bentoml serve` and `bentoml build` it has
 # already read the variable, so its cached result must be dropped.
@@ -25,7 +25,7 @@ do_not_track.cache_clear()
 LOOP_FACTORIES["auto"] = LOOP_FACTORIES["asyncio"]
 HTTP_PROTOCOLS["auto"] = "barocard_service.asgi.protocol:LimitedHttpProtocol"
 
-_settings = load_settings()
+_settings = ServiceSettings.load()
 
 
 class RoutedService(bentoml.Service[Any]):  # type: ignore[misc]

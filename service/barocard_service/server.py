@@ -15,11 +15,11 @@ from barocard_registry.object_store import ObjectStore
 from barocard_registry.registry import REGISTRY_VARIABLE, Registry
 from barocard_scoring.dicomweb.types import TOKEN_FILE_VARIABLE, load_pacs_config
 from barocard_scoring.errors import BarocardError
-from barocard_scoring.settings import get_settings
+from barocard_scoring.utils.environment import RuntimeSettings
 from barocard_scoring.utils.onnx_runtime import verify_device
 from barocard_service.asgi.auth import Authenticator, is_loopback
 from barocard_service.prediction_log.logger import validate_log_settings
-from barocard_service.settings import ServiceSettings, load_settings
+from barocard_service.settings import ServiceSettings
 
 _PATH_VARIABLES = (
     "BAROCARD_API_KEYS_FILE",
@@ -37,7 +37,7 @@ def validate_startup_config(settings: ServiceSettings) -> None:
     if settings.is_containerized and not os.environ.get(REGISTRY_VARIABLE):
         raise BarocardError(f"in a container, {REGISTRY_VARIABLE} must name the registry")
     Registry()
-    if get_settings().device == "cuda":
+    if RuntimeSettings.load().device == "cuda":
         # A short-lived process does the check, so that the supervisor holds no GPU memory.
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             pool.submit(verify_device).result()
@@ -48,16 +48,16 @@ def run_server(registry: Registry, host: str, port: int, worker_count: int) -> N
     address = _resolve_listen_address(host, port)
 
     # The workers are separate processes, which read their settings from the environment.
-    if load_settings().auth != "proxy":
+    if ServiceSettings.load().auth != "proxy":
         os.environ["BAROCARD_AUTH"] = "loopback" if is_loopback(address) else "keys"
     os.environ[REGISTRY_VARIABLE] = registry.location
-    if log_location := load_settings().prediction_log:  # the workers have another directory
+    if log_location := ServiceSettings.load().prediction_log:  # the workers have another directory
         os.environ["BAROCARD_PREDICTION_LOG"] = ObjectStore(log_location, "prediction log").location
     for variable in _PATH_VARIABLES:
         if path := os.environ.get(variable):
             os.environ[variable] = str(Path(path).expanduser().absolute())
     os.environ["BAROCARD_WORKERS"] = str(worker_count)
-    validate_startup_config(load_settings())
+    validate_startup_config(ServiceSettings.load())
 
     url_host = f"[{host}]" if ":" in host else host
     page_url = f"http://{url_host}:{port}/ui"

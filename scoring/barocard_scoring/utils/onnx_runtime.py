@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from barocard_scoring.errors import BarocardError, ModelError
-from barocard_scoring.settings import DEVICE_VARIABLE, Device, get_settings
+from barocard_scoring.utils.environment import Device, RuntimeSettings
 
 CUDA_BATCH_SIZES = (1, 4, 16)
 PROBE_FILE = "convolution_probe.onnx"
@@ -37,7 +37,7 @@ def verify_device() -> None:
 
     Loading a network proves less, since ONNX Runtime can start without cuDNN.
     """
-    if get_settings().device != "cuda":
+    if RuntimeSettings.load().device != "cuda":
         return
     network = files("barocard_scoring.utils").joinpath(PROBE_FILE).read_bytes()
     session = OnnxSession(network)
@@ -62,7 +62,7 @@ class OnnxSession:
         self, network: bytes, device: Device | None = None, thread_count: int | None = None
     ) -> None:
         self._arguments = (network, device, thread_count)
-        self._is_cuda = (device or get_settings().device) == "cuda"
+        self._is_cuda = (device or RuntimeSettings.load().device) == "cuda"
         self.batch_sizes = CUDA_BATCH_SIZES if self._is_cuda else (1,)
         """The batch sizes to run once as a warm-up."""
 
@@ -91,7 +91,7 @@ class OnnxSession:
 def _create_session(network: bytes, is_cuda: bool, thread_count: int | None) -> Any:
     onnxruntime = import_onnxruntime()
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = thread_count or get_settings().thread_count
+    options.intra_op_num_threads = thread_count or RuntimeSettings.load().threads
     options.add_session_config_entry("session.force_spinning_stop", "1")
     options.log_severity_level = 4
 
@@ -120,4 +120,4 @@ def _summarize_error(error: Exception) -> str:
 
 
 def _make_gpu_error(reason: str) -> BarocardError:
-    return BarocardError(f"{DEVICE_VARIABLE} is cuda, but {reason}")
+    return BarocardError(f"BAROCARD_DEVICE is cuda, but {reason}")

@@ -7,6 +7,7 @@ from msgspec import json
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from prometheus_client.core import GaugeMetricFamily
 
+from barocard_service.api.schemas import LivenessResponse, ReadinessResponse
 from barocard_service.asgi.auth import Authenticator
 from barocard_service.asgi.request import Request
 from barocard_service.asgi.responses import HTTPError, Response
@@ -27,7 +28,7 @@ class HealthEndpoints:
 
     async def check_liveness(self, request: Request) -> Response:
         """Respond with 200 while the process runs."""
-        return Response(b'{"live":true}')
+        return Response(json.encode(LivenessResponse(live=True)))
 
     async def check_readiness(self, request: Request) -> Response:
         """Respond with 200 if a production model can be served, or else with 503."""
@@ -35,7 +36,7 @@ class HealthEndpoints:
             raise HTTPError(503, "BAROCARD_API_KEYS_FILE has no valid key: see the server's log")
         snapshot = self._models.snapshot
         if snapshot.production_predictors:
-            return Response(b'{"ready":true}')
+            return Response(json.encode(ReadinessResponse(ready=True)))
         if not snapshot.is_reachable:
             raise HTTPError(503, "the registry cannot be reached: see the server's log")
         if any(state.load_error for state in snapshot.models.values()):

@@ -6,16 +6,26 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
 
-from pydantic import BaseModel
+from msgspec import Struct, json
 from pydantic.json_schema import models_json_schema
-from pydantic_core import to_json
 
+from barocard_scoring.images.types import FrameSelection, SeriesSelection
+from barocard_scoring.models.card import Card
+from barocard_scoring.models.image_model import ImageModel
+from barocard_scoring.predictions.record import DETAIL_FIELDS
 from barocard_scoring.schema.columns import Feature
 from barocard_scoring.utils.number_text import parse_number
 from barocard_service.api import schemas
 from barocard_service.api.multipart import MULTIPART
 from barocard_service.asgi.request import Request
-from barocard_service.asgi.responses import BINARY, FHIR_JSON, JSON, PROBLEM_JSON, Response
+from barocard_service.asgi.responses import (
+    BINARY,
+    FHIR_JSON,
+    JSON,
+    PROBLEM_JSON,
+    ProblemDetails,
+    Response,
+)
 from barocard_service.asgi.router import Route
 from barocard_service.inference.model_cache import ModelCache
 from barocard_service.inference.predictor import Predictor
@@ -44,7 +54,7 @@ _PATH_PARAMETER_DESCRIPTIONS = {
 _DETAIL_PARAMETER = {
     "name": "detail",
     "in": "query",
-    "description": "Add `terms` for a card, or `preview` for an image model.",
+    "description": f"Add those of {', '.join(sorted(DETAIL_FIELDS))} that the model has.",
     "schema": {"type": "boolean", "default": False},
 }
 _MONITOR_PARAMETER = {
@@ -74,7 +84,7 @@ class OpenApiEndpoint:
             if request.client.may_use_model(name)
         }
         document = await asyncio.to_thread(build_openapi_document, self._routes, predictors)
-        return Response(to_json(document))
+        return Response(json.encode(document))
 
 
 def build_openapi_document(
@@ -90,6 +100,8 @@ def build_openapi_document(
             }
 
     predict_operation = paths["/v1/models/{name}/predict"]["post"]
+    body_types = (body for route in routes for body in (route.request_model, route.response_model))
+    definitions = _build_component_schemas((ProblemDetails, *filter(None, body_types)))
     paths |= _specialize_predict_operation(predict_operation, predictors)
     return {
         "openapi": "3.1.0",
@@ -100,7 +112,7 @@ def build_openapi_document(
         },
         "paths": paths,
         "security": [{"bearer": []}, {"key": []}, {}],
-        "components": {"schemas": _build_component_schemas(), "securitySchemes": _SECURITY_SCHEMES},
+        "components": {"schemas": definitions, "securitySchemes": _SECURITY_SCHEMES},
     }
 
 
@@ -123,7 +135,7 @@ def _describe_operation(route: Route, path: str) -> JsonObject:
         content = _describe_content(route.response_model)
     responses = {"200": {"description": "Success.", "content": content}}
 
-    error_content = _describe_content(schemas.ProblemDetails, PROBLEM_JSON, JSON)
+    error_content = _describe_content(ProblemDetails, PROBLEM_JSON, JSON)
     for status in sorted([*route.error_statuses, *([401, 403] if route.scopes else [])]):
         description = _ERROR_DESCRIPTIONS[status]
         responses[str(status)] = {"description": description, "content": error_content}
@@ -156,7 +168,7 @@ def _make_operation_id(route: Route, path: str) -> str:
     return f"{route.name}_version" if "{version}" in path else f"{route.name}_v2"
 
 
-def _describe_content(model: type[BaseModel], *media_types: str) -> JsonObject:
+def _describe_content(model: type[Struct], *media_types: str) -> JsonObject:
     schema = {"$ref": _SCHEMA_REFERENCE.format(model=model.__name__)}
     return {media_type: {"schema": schema} for media_type in media_types or [JSON]}
 
@@ -231,14 +243,15 @@ def _describe_feature(feature: Feature) -> JsonObject:
 
 
 @cache
-def _build_component_schemas() -> JsonObject:
-    models = [
-        value
-        for value in vars(schemas).values()
-        if isinstance(value, type) and issubclass(value, schemas.ResponseModel)
-    ]
-    _, document = models_json_schema(
-        [(model, "validation") for model in models], ref_template=_SCHEMA_REFERENCE
+def _build_component_schemas(body_types: tuple[type[Struct], ...]) -> JsonObject:
+    """Describe the bodies with msgspec, and the stored models in them with pydantic."""
+    stored_types = Card, ImageModel, FrameSelection, SeriesSelection
+    _, stored = models_json_schema(
+        [(model, "validation") for model in stored_types], ref_template=_SCHEMA_REFERENCE
     )
-    definitions: JsonObject = document["$defs"]
-    return definitions
+    _, bodies = json.schema_components(
+        body_types,
+        schema_hook=lambda model: {"$ref": _SCHEMA_REFERENCE.format(model=model.__name__)},
+        ref_template=_SCHEMA_REFERENCE.format(model="{name}"),
+    )
+    return bodies | dict(stored["$defs"])

@@ -1,12 +1,16 @@
 """The endpoints under /v1."""
 
+from typing import Any
+
 from msgspec import Raw, json
+from msgspec.structs import astuple
 
 from barocard_service.api.fhir.endpoint import FhirEndpoint
 from barocard_service.api.json_parsing import read_json_records
 from barocard_service.api.multipart import read_upload
 from barocard_service.api.outcomes import accept_outcomes
 from barocard_service.api.requests import find_predictor, get_context, read_options
+from barocard_service.api.schemas import ModelEntry, ModelList, OutcomesResponse, PredictResponse
 from barocard_service.api.study_requests import StudyReader
 from barocard_service.asgi.request import Request
 from barocard_service.asgi.responses import FHIR_JSON, JSON, Response
@@ -51,16 +55,15 @@ class V1Endpoints:
         predictions = await self._pipeline.predict(predictor, batch, get_context(request, options))
         if patient_check:
             predictions = predictions.with_fields(patient_check=[patient_check])
-        body = predictor.model_info | {"predictions": Raw(predictions.to_json())}
-        return Response(json.encode(body))
+        fields: list[Any] = [*astuple(predictor.model_info), Raw(predictions.to_json())]
+        return Response(json.encode(PredictResponse(*fields)))
 
     async def post_outcomes(self, request: Request, name: str) -> Response:
         """Accept measured outcomes, and respond with their count."""
         predictor = await find_predictor(self._models, request, name)
         outcome_count = await accept_outcomes(request, predictor, self._pipeline.prediction_logger)
         version = predictor.version
-        body = {"model": version.name, "version": version.number, "accepted": outcome_count}
-        return Response(json.encode(body))
+        return Response(json.encode(OutcomesResponse(version.name, version.number, outcome_count)))
 
     async def get_model(self, request: Request, name: str) -> Response:
         """Respond with a version's metadata, its `model.json` and its printed form."""
@@ -70,8 +73,8 @@ class V1Endpoints:
     async def list_models(self, request: Request) -> Response:
         """Respond with the versions and aliases of each model that the client may use."""
         entries = [
-            {"model": name, "versions": history.servable_numbers, "aliases": history.aliases}
+            ModelEntry(name, history.servable_numbers, history.aliases)
             for name, history in sorted(self._models.snapshot.histories.items())
             if request.client.may_use_model(name)
         ]
-        return Response(json.encode({"models": entries}))
+        return Response(json.encode(ModelList(entries)))

@@ -9,6 +9,7 @@ from msgspec import json
 from barocard_scoring.errors import ImageError
 from barocard_scoring.images.types import PreprocessedImage, Preprocessing
 from barocard_service.api.requests import find_predictor, get_context, read_options
+from barocard_service.api.schemas import ModelMetadata, ReadinessResponse, ServerMetadata
 from barocard_service.api.v2_codec import (
     JSON_LENGTH_HEADER,
     decode_infer_request,
@@ -60,13 +61,13 @@ class V2Endpoints:
         """Respond with a model's versions, inputs and outputs."""
         predictor = await find_predictor(self._models, request, name, version)
         history = self._models.snapshot.histories[predictor.version.name]
-        metadata = {
-            "name": history.name,
-            "versions": list(map(str, history.servable_numbers)),
-            "platform": f"barocard_{predictor.model.kind}",
-            "inputs": describe_inputs(predictor),
-            "outputs": describe_outputs(predictor),
-        }
+        metadata = ModelMetadata(
+            name=history.name,
+            versions=list(map(str, history.servable_numbers)),
+            platform=f"barocard_{predictor.model.kind}",
+            inputs=describe_inputs(predictor),
+            outputs=describe_outputs(predictor),
+        )
         return Response(json.encode(metadata))
 
     async def check_model_readiness(
@@ -74,7 +75,7 @@ class V2Endpoints:
     ) -> Response:
         """Respond with 200 once the requested version is loaded."""
         predictor = await find_predictor(self._models, request, name, version)
-        return Response(json.encode({"name": predictor.version.name, "ready": True}))
+        return Response(json.encode(ReadinessResponse(True, predictor.version.name)))
 
     async def get_server_metadata(self, request: Request) -> Response:
         """Respond with the server's name, version and protocol extensions."""
@@ -82,7 +83,7 @@ class V2Endpoints:
             version = get_package_version("barocard")
         except PackageNotFoundError:  # a Bento carries the code without installing it
             version = "bento"
-        metadata = {"name": "barocard", "version": version, "extensions": ["binary_tensor_data"]}
+        metadata = ServerMetadata("barocard", version, extensions=["binary_tensor_data"])
         return Response(json.encode(metadata))
 
     async def _preprocess_images(

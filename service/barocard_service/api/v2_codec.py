@@ -7,14 +7,20 @@ from math import isfinite, isnan, prod
 from typing import Any, NamedTuple
 
 import numpy as np
-from msgspec import json
-from pydantic import ValidationError
+from msgspec import ValidationError, convert, json
+from msgspec.structs import asdict
 
-from barocard_scoring.predictions.outputs import NamedNumbers
+from barocard_scoring.predictions.outputs import NamedNumbers, Output
 from barocard_scoring.predictions.predictions import Predictions
 from barocard_scoring.predictions.record import JSON_ENCODER
 from barocard_service.api.json_parsing import check_record_count, parse_json
-from barocard_service.api.schemas import MAX_IMAGES, InferRequest, Tensor
+from barocard_service.api.schemas import (
+    MAX_IMAGES,
+    InferRequest,
+    InferResponse,
+    Tensor,
+    TensorMetadata,
+)
 from barocard_service.asgi.request import JSON_LIMITS
 from barocard_service.asgi.responses import BINARY, HTTPError, Response
 from barocard_service.inference.decoder_pool import Payload
@@ -59,15 +65,18 @@ class DecodedInferRequest(NamedTuple):
     """The requested outputs, and whether each is to be sent as binary data."""
 
 
-def describe_inputs(predictor: Predictor) -> list[dict[str, Any]]:
+def describe_inputs(predictor: Predictor) -> list[TensorMetadata]:
     """Return the protocol's metadata for each input tensor of `predictor`."""
     datatypes = _get_input_datatypes(predictor)
-    return [{"name": name, "datatype": datatypes[name], "shape": [-1]} for name in datatypes]
+    return [TensorMetadata(name, datatype, [-1]) for name, datatype in datatypes.items()]
 
 
-def describe_outputs(predictor: Predictor) -> list[dict[str, Any]]:
+def describe_outputs(predictor: Predictor) -> list[TensorMetadata]:
     """Return the protocol's metadata for each output tensor of `predictor`."""
-    return [_describe_output(predictor, name, -1) for name in _list_output_names(predictor)]
+    return [
+        _describe_output(name, predictor.empty_outputs.get(name))
+        for name in _list_output_names(predictor)
+    ]
 
 
 def decode_infer_request(
@@ -80,7 +89,7 @@ def decode_infer_request(
     _check_text_size(binary_offset)
     document = parse_json(body[:binary_offset], nan=b"null")
     try:
-        request = InferRequest.model_validate(document, strict=True)
+        request = convert(document, InferRequest)
     except ValidationError:
         detail = "the body must have inputs, each with a name, shape, datatype and data"
         raise HTTPError(422, detail) from None
@@ -112,27 +121,23 @@ def encode_infer_response(
     """Encode JSON, followed by the data of any output that was requested as binary."""
     outputs, binary_parts = [], []
     for name, is_binary in request.is_binary_by_output.items():
-        output = _describe_output(predictor, name, len(predictions))
+        metadata = _describe_output(name, predictor.empty_outputs.get(name))
+        shape = [len(predictions), *metadata.shape[1:]]
+        output = Tensor(name, metadata.datatype, shape, metadata.parameters)
         if is_binary:
-            binary_parts.append(_encode_binary_data(predictions, name, output["datatype"]))
-            output.setdefault("parameters", {})["binary_data_size"] = len(binary_parts[-1])
+            binary_parts.append(_encode_binary_data(predictions, name, output.datatype))
+            size = {"binary_data_size": len(binary_parts[-1])}
+            output.parameters = (output.parameters or {}) | size
         else:
-            output["data"] = _encode_json_data(predictions, name, output["datatype"])
+            output.data = _encode_json_data(predictions, name, output.datatype)
         outputs.append(output)
 
-    parameters = {
-        key: value
-        for key, value in predictor.model_info.items()
-        if value is not None and key not in ("model", "version")
-    }
-    document = {
-        "model_name": predictor.version.name,
-        "model_version": str(predictor.version.number),
-        "id": request.id,
-        "parameters": parameters,
-        "outputs": outputs,
-    }
-    json_part = json.encode(document)
+    info = asdict(predictor.model_info)
+    model_name, version = info.pop("model"), info.pop("version")
+    parameters = {key: value for key, value in info.items() if value is not None}
+    json_part = json.encode(
+        InferResponse(model_name, str(version), request.id, parameters, outputs)
+    )
     if not binary_parts:
         return Response(json_part)
     headers = [(JSON_LENGTH_HEADER, b"%d" % len(json_part))]
@@ -143,17 +148,15 @@ def _list_output_names(predictor: Predictor) -> list[str]:
     return list(dict.fromkeys([*COMMON_OUTPUTS, *predictor.empty_outputs]))
 
 
-def _describe_output(predictor: Predictor, name: str, record_count: int) -> dict[str, Any]:
+def _describe_output(name: str, output: Output | None) -> TensorMetadata:
     """Numbers are FP64, and so is a flag, as BOOL has no value for undecided. The rest is JSON."""
-    output = predictor.empty_outputs.get(name)
     numbers = output.tensor if output else None
     if numbers is None:
-        return {"name": name, "datatype": "BYTES", "shape": [record_count]}
-    shape = [record_count, *numbers.shape[1:]]
-    tensor: dict[str, Any] = {"name": name, "datatype": "FP64", "shape": shape}
+        return TensorMetadata(name, "BYTES", [-1])
+    metadata = TensorMetadata(name, "FP64", [-1, *numbers.shape[1:]])
     if isinstance(output, NamedNumbers):
-        tensor["parameters"] = {"names": json.encode(output.names).decode()}
-    return tensor
+        metadata.parameters = {"names": json.encode(output.names).decode()}
+    return metadata
 
 
 def _select_outputs(request: InferRequest, predictor: Predictor, has_ids: bool) -> dict[str, bool]:
@@ -240,7 +243,8 @@ def _decode_tensor(tensor: Tensor, content: memoryview | None) -> list[Any]:
 
     cells: list[Any] | None
     if content is None:
-        cells = [cell[0] if type(cell) is list and len(cell) == 1 else cell for cell in tensor.data]
+        data = tensor.data or []
+        cells = [cell[0] if type(cell) is list and len(cell) == 1 else cell for cell in data]
     elif dtype is None:
         cells = _split_byte_strings(content, max_count=record_count + 1)
     else:

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from http import HTTPStatus
-from typing import NamedTuple
+from typing import NamedTuple, NotRequired, TypedDict, cast
 
-from pydantic_core import to_json
+from msgspec import Struct, json
 
 from barocard_registry.errors import NotFoundError, RetiredError
 from barocard_scoring.dicomweb.types import StudyNotFoundError
@@ -80,6 +80,26 @@ class Response(NamedTuple):
     headers: Headers = ()
 
 
+class RecordError(TypedDict):
+    """Why one record was rejected. `series` lists the choices in a study with several stacks."""
+
+    index: int
+    field: str | None
+    cause: str
+    series: NotRequired[list[int]]
+
+
+class ProblemDetails(Struct, omit_defaults=True):
+    """RFC 9457. It repeats no value from the request. Under /v2, `error` has the detail again."""
+
+    type: str
+    title: str
+    status: int
+    detail: str
+    errors: Sequence[RecordError] | None = None
+    error: str = ""
+
+
 class HTTPError(ServiceError):
     """An error response with a `status`, and optionally extra `headers`."""
 
@@ -96,28 +116,23 @@ class HTTPError(ServiceError):
         self.status = status
         self.headers = [*headers, (b"retry-after", b"1")] if status == 503 else headers
 
-    def to_problem(self) -> dict[str, object]:
-        """Return the fields of an RFC 9457 problem document."""
-        problem: dict[str, object] = {
-            "type": "about:blank",
-            "title": HTTPStatus(self.status).phrase,
-            "status": self.status,
-            "detail": self.detail,
-        }
-        if self.errors:
-            problem["errors"] = self.errors
-        return problem
+    def to_problem(self) -> ProblemDetails:
+        """Return the RFC 9457 problem document."""
+        title = HTTPStatus(self.status).phrase
+        errors = cast(Sequence[RecordError], self.errors) or None
+        return ProblemDetails("about:blank", title, self.status, self.detail, errors)
 
 
 def encode_problem(error: HTTPError) -> Response:
     """Encode `error` as an RFC 9457 problem document."""
-    return Response(to_json(error.to_problem()), error.status, PROBLEM_JSON, error.headers)
+    return Response(json.encode(error.to_problem()), error.status, PROBLEM_JSON, error.headers)
 
 
 def encode_protocol_error(error: HTTPError) -> Response:
     """Encode an error for Open Inference Protocol clients, which read `error` from plain JSON."""
-    body = to_json(error.to_problem() | {"error": error.detail})
-    return Response(body, error.status, JSON, error.headers)
+    problem = error.to_problem()
+    problem.error = error.detail
+    return Response(json.encode(problem), error.status, JSON, error.headers)
 
 
 def encode_operation_outcome(error: HTTPError) -> Response:
@@ -129,7 +144,7 @@ def encode_operation_outcome(error: HTTPError) -> Response:
         if "expression" in entry:
             issue["expression"] = [entry["expression"]]
         issues.append(issue)
-    body = to_json({"resourceType": "OperationOutcome", "issue": issues})
+    body = json.encode({"resourceType": "OperationOutcome", "issue": issues})
     return Response(body, error.status, FHIR_JSON, error.headers)
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from time import perf_counter
 from typing import Protocol
 
-from pydantic import BaseModel
+from msgspec import Struct
 from starlette.routing import compile_path
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -46,8 +46,8 @@ class Route:
     """A key needs one of these. An empty sequence makes the route public."""
     summary: str = ""
     """A route without a summary is left out of the OpenAPI document."""
-    request_model: type[BaseModel] | None = None
-    response_model: type[BaseModel] | None = None
+    request_model: type[Struct] | None = None
+    response_model: type[Struct] | None = None
     """None means plain text."""
     error_statuses: Sequence[int] = ()
     """The handler's errors, without those of authentication."""

@@ -8,7 +8,7 @@ from io import BytesIO
 from barocard_scoring.errors import ImageError
 from barocard_scoring.images.file_loading import ImageFile
 from barocard_scoring.images.types import FrameSelection, PreprocessedImage, Preprocessing
-from barocard_service.settings import load_settings
+from barocard_service.settings import ServiceSettings
 
 
 def preprocess_files(
@@ -46,4 +46,4 @@ def _hash_files(files: list[ImageFile]) -> str:
 
 @cache
 def _is_log_enabled() -> bool:
-    return bool(load_settings().prediction_log)
+    return bool(ServiceSettings.load().prediction_log)

@@ -9,7 +9,7 @@ from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
-from msgspec import Raw, json
+from msgspec import json
 
 from barocard_registry.history import ModelVersion
 from barocard_scoring.errors import ImageError
@@ -21,11 +21,11 @@ from barocard_scoring.models.loading import AnyModel
 from barocard_scoring.predictions.inference import infer
 from barocard_scoring.predictions.outputs import Output
 from barocard_scoring.predictions.predictions import Predictions
-from barocard_scoring.rendering.html import render_fragment
 from barocard_scoring.schema.parsing import FloatArray, parse_columns
-from barocard_scoring.settings import get_settings
+from barocard_scoring.utils.environment import RuntimeSettings
 from barocard_service.inference.batching import Batcher
 from barocard_service.inference.decoder_pool import DecoderPool, lower_cpu_priority
+from barocard_service.inference.model_info import ModelDetails, describe_version
 from barocard_service.inference.records import RecordBatch, make_rejection_error
 from barocard_service.monitoring.drift import DriftMonitor, Observations
 from barocard_service.monitoring.outcomes import get_outcome_counters, get_target_cuts
@@ -78,16 +78,7 @@ class Predictor(ABC):
         self.model = model
         self.feature_names = tuple(feature.name for feature in model.features)
         self.labels = version.name, str(version.number)
-        self.model_info = {
-            "model": version.name,
-            "version": version.number,
-            "checksum": version.checksum,
-            "target": model.target.name,
-            "unit": model.target.unit,
-            "flag_rule": model.flag_rule,
-            "synthetic": model.provenance.synthetic,
-            "notice": model.notice,
-        }
+        self.model_info = describe_version(version, model)
         self._batchers = defaultdict[PredictOptions, Batcher[RecordBatch, Predictions]](
             partial(Batcher, max_batched_requests)
         )
@@ -116,13 +107,7 @@ class Predictor(ABC):
     @cached_property
     def details_json(self) -> bytes:
         """The body of `GET /v1/models/{name}`."""
-        details = {
-            "card": Raw(self.model.to_json()),
-            "condition": self.model.condition,
-            "bounds": self.bounds,
-            "html": render_fragment(self.model.build_printout()),
-        }
-        return json.encode(self.model_info | details)
+        return json.encode(ModelDetails.from_model(self.model_info, self.model, self.bounds))
 
     def start_monitoring(self) -> None:
         """Create this version's value metrics. Only versions with an alias have them."""
@@ -210,7 +195,7 @@ class ImagePredictor(Predictor):
     def __init__(self, version: ModelVersion, model: ImageModel) -> None:
         super().__init__(version, model, MAX_BATCH_SIZE)
         self.preprocessing = model.preprocessing
-        self.device = get_settings().device
+        self.device = RuntimeSettings.load().device
         self.memory_bytes = 64 * MIB + 3 * sum(map(len, model.serialize_files().values()))
 
     async def _infer(
