@@ -1,7 +1,7 @@
 """Fairness between API keys."""
 
 import asyncio
-import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -40,12 +40,13 @@ def test_quota_without_keys_is_whole():
 
 
 def test_admit_lagging_loop_sheds_only_busy_key(monkeypatch):
-    monkeypatch.setattr(admission, "MAX_LOOP_LAG_SECONDS", 0.05)
+    clock = SimpleNamespace(seconds=1.0)
+    monkeypatch.setattr(admission, "monotonic", lambda: clock.seconds)
 
     async def block_loop():
         controller = AdmissionController()
         controller.admit(BUSY)
-        time.sleep(0.1)
+        clock.seconds += 2 * admission.MAX_LOOP_LAG_SECONDS
         controller.admit(QUIET)
         with pytest.raises(UnavailableError, match="busy"):
             controller.admit(BUSY)

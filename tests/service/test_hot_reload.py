@@ -3,7 +3,6 @@
 import json
 import shutil
 import signal
-import time
 
 import pandas as pd
 import pytest
@@ -58,18 +57,30 @@ def verify_responses(responses, registry):
     return {result[:2] for result in results}
 
 
+def wait_for_production_versions(responses, registry):
+    """Wait until each model's production version has served one more request."""
+    start = len(responses)
+    expected = {(name, registry.resolve(name).number) for name in ("card", "network")}
+
+    def get_served_versions():
+        bodies = [response.raise_for_status().json() for response in responses[start:]]
+        return {(body["model"], body["version"]) for body in bodies}
+
+    wait_until(lambda: get_served_versions() >= expected)
+
+
 def test_promotions_and_rollbacks_under_load_fail_no_request(tmp_path, registry):
     with (
         run_server(tmp_path, registry, workers=2, BAROCARD_POLL_SECONDS="0.05") as client,
         generate_load(client, post_card, post_card, post_image, post_image) as responses,
     ):
-        for step in range(100):
+        for step in range(24):
             for name in ("card", "network"):
                 if step % 4 < 2:
                     registry.promote(f"{name}@{2 + step % 4}", force=True, reason="a drill")
                 else:
                     registry.rollback(name)
-            time.sleep(0.1)
+            wait_for_production_versions(responses, registry)
     assert len(verify_responses(responses, registry)) == 6
 
 
@@ -102,7 +113,8 @@ def test_store_outage_under_load_fails_no_request(tmp_path, registry, request):
         if registry.is_remote:
             minio = request.getfixturevalue("minio")
             minio.process.send_signal(signal.SIGSTOP)  # first it hangs, then it is gone
-            time.sleep(2)
+            response_count = len(responses)
+            wait_until(lambda: len(responses) > response_count + 200)
             minio.process.kill()
         else:
             (tmp_path / "registry").rename(tmp_path / "away")

@@ -2,7 +2,6 @@
 
 import json
 import subprocess
-import time
 from concurrent.futures import ThreadPoolExecutor
 from hashlib import sha256
 
@@ -23,7 +22,12 @@ from support.cards import (
     sum_decimals,
 )
 from support.cli import BIN, run_cli
-from support.server import open_socket, read_audit_lines, run_server, wait_until
+from support.server import (
+    open_socket,
+    run_server,
+    wait_for_audit_line,
+    wait_until,
+)
 
 PREDICT = "/v1/models/mpap/predict"
 INFER = "/v2/models/mpap/infer"
@@ -331,13 +335,7 @@ def test_invalid_http_leaks_no_value(client, assert_no_leak):
     ],
 )
 def test_audit_line_has_stable_route_label(client, server_directory, method, path, route):
-    request_id = client.request(method, path).headers["x-request-id"]
-
-    def find_line():
-        lines = read_audit_lines(server_directory)
-        return next((line for line in lines if line["request_id"] == request_id), None)
-
-    line = wait_until(find_line)
+    line = wait_for_audit_line(server_directory, client.request(method, path))
     assert line["route"] == route
     assert list(line) == AUDIT_KEYS
 
@@ -375,18 +373,21 @@ def test_health_check_matches_openapi_document(client, validate_response, route)
 
 
 def test_production_follows_promotions_not_publications(client, registry):
-    def predict_after_poll():
-        time.sleep(0.5)
+    def predict_after_poll(expected_entry):
+        wait_until(
+            lambda: {"model": "m"} | expected_entry in client.get("/v1/models").json()["models"]
+        )
         return client.post("/v1/models/m/predict", json={"records": [{}]})
 
     for baseline in range(1, 10):
         registry.publish(make_card([], [], baseline), "m")
-    assert predict_after_poll().status_code == 404
+    assert predict_after_poll({"versions": [*range(1, 10)], "aliases": {}}).status_code == 404
     registry.promote("m@9")
     registry.publish(make_card([], [], 10), "m")
-    assert predict_after_poll().json()["predictions"][0]["estimate"] == 9
+    entry = {"versions": [*range(1, 11)], "aliases": {"production": 9}}
+    assert predict_after_poll(entry).json()["predictions"][0]["estimate"] == 9
     registry.promote("m@10")
-    assert predict_after_poll().json()["version"] == 10
+    assert predict_after_poll(entry | {"aliases": {"production": 10}}).json()["version"] == 10
 
 
 def test_predict_corrupt_version_is_unavailable(
@@ -401,7 +402,6 @@ def test_predict_retired_version_gets_410(client, validate_response, registry):
     path = f"/v1/models/{registry.publish(make_card([], [], 1), 'old')}/predict"
     assert client.post(path, json={"records": [{}]}).is_success
     registry.retire("old@1", reason="withdrawn")
-    time.sleep(0.5)
     wait_until(lambda: client.post(path, json={"records": [{}]}).status_code == 410)
     validate_response(client.post(path, json={"records": [{}]}), 410)
 

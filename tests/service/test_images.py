@@ -1,7 +1,6 @@
 """Image models behind a real server."""
 
 import json
-import time
 from concurrent.futures import ThreadPoolExecutor
 from io import StringIO
 
@@ -11,7 +10,7 @@ import pytest
 from support.cards import sum_decimals
 from support.cli import ROOT, run_cli
 from support.images import make_nifti, make_series, to_dicom_bytes, to_zip_bytes
-from support.server import find_free_port, open_socket, run_server
+from support.server import find_free_port, open_socket, run_server, wait_for_audit_line
 
 STORED = ROOT / "tests/stored/format-1"
 RECORDS = json.loads(pd.read_csv(STORED / "records.csv").to_json(orient="records"))
@@ -204,8 +203,8 @@ def test_predict_truncated_file_gets_422(client, dicom_files):
 
 def test_uploads_leave_nothing_on_disk(client, dicom_files, server_directory):
     assert predict(client, dicom_files * 6)
-    assert post_upload(client, [dicom_files[0][:-9]]).status_code == 422
-    time.sleep(0.2)
+    response = post_upload(client, [dicom_files[0][:-9]])
+    assert wait_for_audit_line(server_directory, response)["status"] == 422
     for path in filter(lambda path: path.is_file(), server_directory.rglob("*")):
         assert MARKER.encode() not in path.read_bytes(), path
 
@@ -217,7 +216,7 @@ def test_upload_may_arrive_in_chunks(client):
 
     def iter_chunks():
         yield body[:100]
-        time.sleep(0.5)
+        client.get("/livez")  # the worker has read the first chunk by the time it responds
         yield body[100:]
 
     assert client.post(PREDICT, content=iter_chunks(), headers=request.headers).status_code == 200

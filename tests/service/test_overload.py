@@ -2,8 +2,8 @@
 
 import json
 import socket
-import time
 from contextlib import ExitStack
+from pathlib import Path
 
 import psutil
 
@@ -25,11 +25,19 @@ def encode_get(path):
     return f"GET {path} HTTP/1.1\r\nHost: localhost\r\n\r\n".encode()
 
 
+def count_unread_bytes(client):
+    """Return the bytes in the kernel's queues of all connections to the server."""
+    port = f":{client.base_url.port:04X}"
+    rows = [line.split() for line in Path("/proc/net/tcp").read_text().splitlines()[1:]]
+    queues = [row[4] for row in rows if row[1].endswith(port) or row[2].endswith(port)]
+    return sum(int(size, 16) for queue in queues for size in queue.split(":"))
+
+
 def test_overload_is_shed_with_retry_after(tmp_path, stored):
     body = json.dumps({"records": [POSITIVE_RECORD] * 20_000}).encode()
     with run_server(tmp_path, stored) as client, ExitStack() as stack:
         connections = [stack.enter_context(start_post(client, PREDICT, body)) for _ in range(120)]
-        time.sleep(0.5)
+        wait_until(lambda: not count_unread_bytes(client))
         for connection in connections:
             connection.sendall(body[-1:])
         assert client.get("/livez").is_success
@@ -73,10 +81,13 @@ def test_sigterm_lets_started_request_finish(tmp_path, stored):
         parts = {"data": {"record": json.dumps(record)}, "files": {"image": cine}}
         request = client.build_request("POST", "/", **parts)
         body, media_type = request.read(), request.headers["content-type"]
-        with start_post(client, "/v1/models/plr/predict", body, media_type, 50) as connection:
-            time.sleep(0.3)
+        with (
+            open_socket(client, 60) as idle_connection,
+            start_post(client, "/v1/models/plr/predict", body, media_type, 50) as connection,
+        ):
+            wait_until(lambda: not count_unread_bytes(client))
             client.process.terminate()
-            time.sleep(1)
+            assert idle_connection.recv(1) == b""  # the shutdown has begun
             connection.sendall(body[-50:])
             assert connection.recv(100).startswith(b"HTTP/1.1 200")
         assert client.process.wait(30) == 0

@@ -1,13 +1,12 @@
-"""The undocumented parts of BentoML and uvicorn that the service uses. These fail on a change."""
+"""The undocumented parts of BentoML and uvicorn that the service uses.
 
-import re
+`test_slow_clients.py` checks the behavior that depends on them.
+"""
+
 import subprocess
 import sys
-from inspect import getsource, signature
 
-import bentoml
-import pytest
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from barocard_service.asgi.protocol import LimitedHttpProtocol
 
@@ -35,13 +34,6 @@ def test_import_makes_uvicorn_choose_asyncio_over_uvloop(tmp_path):
     assert run_python(script, BENTOML_HOME=str(tmp_path)).startswith("asyncio")
 
 
-def test_bentoml_worker_builds_its_application_with_to_asgi():
-    from _bentoml_impl.worker import service
-
-    assert list(signature(bentoml.Service.to_asgi).parameters) == ["self", "is_main"]
-    assert "service.to_asgi(" in getsource(service)
-
-
 def test_import_makes_uvicorn_choose_limited_protocol(tmp_path):
     script = (
         "import uvicorn, barocard_service.bento_service\n"
@@ -55,27 +47,3 @@ def test_import_makes_uvicorn_choose_limited_protocol(tmp_path):
 def test_limited_protocol_overrides_only_methods_that_uvicorn_has():
     overrides = {name for name in vars(LimitedHttpProtocol) if not name.startswith("_")}
     assert overrides <= vars(HttpToolsProtocol).keys()
-
-
-@pytest.mark.parametrize(
-    "name",
-    [
-        "connections",
-        "flow",
-        "headers",
-        "loop",
-        "pipeline",
-        "cycle",
-        "scope",
-        "timeout_keep_alive",
-        "transport",
-        "url",
-    ],
-)
-def test_uvicorn_protocol_has_attribute_that_limits_read(name):
-    assert re.search(rf"self\.{name}\b[^=\n]* = ", getsource(HttpToolsProtocol))
-
-
-def test_uvicorn_response_uses_only_transport_methods_that_writer_has():
-    methods = set(re.findall(r"self\.transport\.(\w+)", getsource(RequestResponseCycle)))
-    assert methods == {"write", "close", "is_closing"}

@@ -4,6 +4,7 @@ import json
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import batched
 
 import httpx
 import numpy as np
@@ -62,13 +63,20 @@ def prometheus(server_directory, client):
     with run_process(server_directory / "prometheus.log", *command, cwd=server_directory):
         wait_until(lambda: prometheus.query_value("up") == 1)
         with ThreadPoolExecutor(8) as pool:
-            list(pool.map(partial(send_visit, client), range(VISIT_COUNT)))
+            for seeds in batched(range(VISIT_COUNT), 8, strict=True):  # spread over several scrapes
+                list(pool.map(partial(send_visit, client), seeds))
+                wait_for_scrape(prometheus)
         record_count = 2 * VISIT_COUNT * RECORDS_PER_VISIT
         wait_until(lambda: prometheus.query_value("sum(barocard_records_total)") == record_count)
         wait_until(
             lambda: prometheus.query('ALERTS{alertname="BarocardDrift", alertstate="firing"}')
         )
         yield prometheus
+
+
+def wait_for_scrape(prometheus):
+    start_time = time.time()
+    wait_until(lambda: prometheus.query_value("timestamp(up)") > start_time)
 
 
 def write_config(directory, port):
@@ -103,7 +111,6 @@ def send_visit(client, seed):
     ]
     client.post("/v1/models/steady/outcomes", json={"outcomes": outcomes}).raise_for_status()
     client.post("/v1/models/steady/predict", json={"records": [{}] if seed % 10 == 0 else []})
-    time.sleep(0.2)
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,6 @@
 """The Open Inference Protocol, through Triton's client."""
 
 import json
-import time
 
 import jsonschema
 import numpy as np
@@ -160,13 +159,18 @@ def test_infer_binary_output_equals_json_output(client, name):
     np.testing.assert_equal(np.array(binary_values), np.array(as_json.as_numpy(name).tolist()))
 
 
+def count_records_after_block(http_client, model):
+    """Flushes run in the order of their requests, so wait for that of one more block of `mpap`."""
+    count_before = sum_metric(http_client, "records_total", model="mpap")
+    post_json_tensors(http_client, [PUBLISHED_CASES[0][0]] * 200).raise_for_status()
+    wait_until(lambda: sum_metric(http_client, "records_total", model="mpap") >= count_before + 200)
+    return sum_metric(http_client, "records_total", model=model)
+
+
 def test_infer_trial_request_is_not_monitored(http_client):
     records = [PUBLISHED_CASES[0][0]] * 1000
     post_json_tensors(http_client, records, "?monitor=false").raise_for_status()
-    time.sleep(0.3)
-    assert sum_metric(http_client, "records_total", model="mpap") < 1000
-    post_json_tensors(http_client, records).raise_for_status()
-    wait_until(lambda: sum_metric(http_client, "records_total", model="mpap") >= 1000)
+    assert count_records_after_block(http_client, "mpap") < 1000
 
 
 def test_infer_rejected_image_counts_no_record(client, http_client, stored):
@@ -178,5 +182,4 @@ def test_infer_rejected_image_counts_no_record(client, http_client, stored):
     for _ in range(20):
         with pytest.raises(InferenceServerException, match="In record 1, image"):
             infer(client, "prs", columns)
-    time.sleep(0.3)
-    assert sum_metric(http_client, "records_total", model="prs") == 0
+    assert count_records_after_block(http_client, "prs") == 0

@@ -12,6 +12,7 @@ import httpx
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from support.cards import make_card
 from support.cli import BIN, run_process
 
 API_KEY = "a-key-for-the-tests"
@@ -110,6 +111,30 @@ def sum_metric(client, name, **labels):
         for sample in family.samples
         if sample.name == f"barocard_{name}" and sample.labels.items() >= labels.items()
     )
+
+
+def wait_for_audit_line(directory, response):
+    """Return the audit line of `response`. The server has then finished with its request."""
+
+    def find_line():
+        lines = read_audit_lines(directory)
+        request_id = response.headers["x-request-id"]
+        return next((line for line in lines if line["request_id"] == request_id), None)
+
+    return wait_until(find_line)
+
+
+def wait_for_value_metrics(client, registry):
+    """Wait until one worker has flushed the value metrics of all its earlier requests.
+
+    Flushes run in the order of their requests, so one more block, for the model `barrier`, is last.
+    """
+    if "barrier" not in registry.names():
+        registry.promote(registry.publish(make_card([], [], 0), "barrier"))
+    expected_count = sum_metric(client, "records_total", model="barrier") + 20
+    body = {"records": [{}] * 20}
+    wait_until(lambda: client.post("/v1/models/barrier/predict", json=body).is_success)
+    wait_until(lambda: sum_metric(client, "records_total", model="barrier") == expected_count)
 
 
 def read_audit_lines(directory):
