@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from barocard_scoring.errors import BarocardError
     from barocard_scoring.models.card import Card
     from barocard_scoring.schema.columns import Schema
+    from barocard_scoring.tabular.table_loading import read_table
     from barocard_training.errors import TrainingWarning
     from barocard_training.evaluation.compare import compare
     from barocard_training.evaluation.evaluate import evaluate
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from barocard_training.regscore.estimator import RegScore
     from barocard_training.riskscore.estimator import RiskScore
     from barocard_training.tip.estimator import TIPRegressor
+    from barocard_training.training import train
 
 __all__ = [
     "BarocardError",
@@ -37,8 +39,10 @@ __all__ = [
     "differ",
     "evaluate",
     "load",
+    "read_table",
     "refit",
     "report",
+    "train",
     "validate",
 ]
 
@@ -53,8 +57,10 @@ _LAZY_IMPORTS = {
     "differ": "barocard_registry.diff",
     "evaluate": "barocard_training.evaluation.evaluate",
     "load": "barocard.loading",
+    "read_table": "barocard_scoring.tabular.table_loading",
     "refit": "barocard_training.refit",
     "report": "barocard_training.evaluation.report",
+    "train": "barocard_training.training",
     "validate": "barocard_training.evaluation.validation.validate",
 }
 for _method in _METHODS.values():

@@ -10,9 +10,10 @@ from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.linear_model import Ridge
 from sklearn.metrics import accuracy_score, f1_score, roc_auc_score
 
-from barocard import RegScore, Schema
+from barocard import RegScore
 from barocard_scoring.models.flag import Flag
-from barocard_training.data.cohort import make_cohort
+from barocard_training.data.preparation import prepare_cohort
+from barocard_training.data.training_input import TrainingInput
 from barocard_training.example.records import make_records
 from barocard_training.search.beam_search import run_beam_search
 from barocard_training.search.gram import build_normal_equations, make_complete_design
@@ -33,7 +34,7 @@ class EncodedTable(NamedTuple):
 
 
 def build_cohort(table):
-    return make_cohort(table.X, table.y, None, Schema())
+    return prepare_cohort(TrainingInput.from_arrays(table.X, table.y))
 
 
 def encode_table(table):

@@ -6,8 +6,8 @@ from time import perf_counter
 
 from threadpoolctl import threadpool_limits
 
-from barocard import Schema
-from barocard_training.data.cohort import make_cohort
+from barocard_training.data.preparation import prepare_cohort
+from barocard_training.data.training_input import TrainingInput
 from barocard_training.search.beam_search import run_beam_search
 from barocard_training.search.branch_and_bound import choose_beam_width, solve_exact
 from barocard_training.search.gram import build_normal_equations, make_complete_design
@@ -28,7 +28,7 @@ def compare_solvers(k, seconds):
     print_header("Table", "Bins", "Columns", "Ours: time, gap", "okridge: time, gap", "Its loss")
     ratios, gaps = [], []
     for table, bins in product(read_tables(), ("tertile", "mdlp")):
-        cohort = make_cohort(table.X, table.y, None, Schema())
+        cohort = prepare_cohort(TrainingInput.from_arrays(table.X, table.y))
         bits, y = encode_one_hot(cohort, bins), cohort.y
         with threadpool_limits(1):
             run_ours(bits[:8], y, 3, 1)  # loads the compiled code

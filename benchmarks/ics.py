@@ -13,8 +13,9 @@ from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import StratifiedKFold, StratifiedShuffleSplit
 
-from barocard import IntervalCodedScore, Schema
-from barocard_training.data.cohort import make_cohort
+from barocard import IntervalCodedScore
+from barocard_training.data.preparation import prepare_cohort
+from barocard_training.data.training_input import TrainingInput
 from barocard_training.ics.effects import EffectSpace, bin_feature
 from barocard_training.numerics.sparse import make_indicator_matrix
 from common import HERE, print_header, print_row, read_binary_tables, run_studies, split_by_class
@@ -159,7 +160,7 @@ def speed():
     """Beside one HiGHS solve of the paper's program: eight bins, all pairs, γ = 1."""
     X, y = draw_sample(0, 2000, 10)
     ours = run_trial((X, y), (X, y))["seconds"]
-    cohort = make_cohort(X, pd.Series(y), None, Schema())
+    cohort = prepare_cohort(TrainingInput.from_arrays(X, pd.Series(y)))
     variables = [
         bin_feature(feature, values, 8)
         for feature, values in zip(cohort.features, cohort.values, strict=True)

@@ -12,10 +12,10 @@ import torch
 from joblib import Parallel, delayed
 from torch import nn
 
-from barocard import Schema
 from barocard_scoring.images.types import DEFAULT_FIELD_OF_VIEW_MM
 from barocard_scoring.tabular.image_column import ImageColumn
-from barocard_training.data.cohort import make_cohort
+from barocard_training.data.preparation import prepare_cohort
+from barocard_training.data.training_input import TrainingInput
 from barocard_training.example.records import make_records
 from barocard_training.example.writer import write_example
 from barocard_training.tip.cohort_images import read_cohort_images
@@ -77,7 +77,9 @@ class SyntheticCohort:
         self.preprocessing = images.preprocessing
 
     def build_cohort(self, X, y):
-        return make_cohort(X, pd.Series(y, name="y"), self.table["patient"], Schema())
+        return prepare_cohort(
+            TrainingInput.from_arrays(X, pd.Series(y, name="y"), self.table["patient"])
+        )
 
     def fit_and_score(self, cohort, seed, use_images=True, checkpoints=None, **settings):
         """Return the model and its test scores. Without `use_images`, all images are black."""

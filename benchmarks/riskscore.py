@@ -6,8 +6,10 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import brier_score_loss, roc_auc_score
 
-from barocard import RiskScore, Schema
-from barocard_training.data.cohort import make_cohort
+from barocard import RiskScore
+from barocard_training.data.preparation import CohortRequirements, prepare_cohort
+from barocard_training.data.target import BinaryTarget
+from barocard_training.data.training_input import TrainingInput
 from barocard_training.evaluation.baselines import make_baselines
 from common import (
     print_header,
@@ -55,7 +57,9 @@ def iter_results(table, train, test):
             run_peer_job("fasterrisk", "fasterrisk", k=n_rules, **arrays),
         )
 
-    cohort = make_cohort(X, table.y, None, Schema(), two_classes=True)
+    cohort = prepare_cohort(
+        TrainingInput.from_arrays(X, table.y), CohortRequirements(BinaryTarget())
+    )
     values = cohort.get_feature_values(cohort.features).T
     ridge = make_baselines(cohort, True, 0)["logistic regression"].fit(values[train], y[train])
     yield "Ridge", {"risks": ridge.predict_proba(values[test])[:, 1]}

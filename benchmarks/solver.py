@@ -11,8 +11,8 @@ from statistics import median
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from barocard import Schema
-from barocard_training.data.cohort import make_cohort
+from barocard_training.data.preparation import prepare_cohort
+from barocard_training.data.training_input import TrainingInput
 from barocard_training.search.beam_search import run_beam_search
 from barocard_training.search.conditions import generate_conditions
 from barocard_training.search.gram import build_normal_equations, make_complete_design
@@ -71,7 +71,7 @@ def beam():
     print_header("Table", "Bins", "Columns", "k", "ms", *(f"{p}: time, loss" for p in PEERS))
     ratios = {(peer, k): [] for peer in PEERS for k in (5, 20)}
     for table in read_tables():
-        cohort = make_cohort(table.X, table.y, None, Schema())
+        cohort = prepare_cohort(TrainingInput.from_arrays(table.X, table.y))
         for bins, k in product(("tertile", "mdlp"), (5, 20)):
             bits = encode_one_hot(cohort, bins)
             seconds, ours = run_ours(bits, cohort.y, k)

@@ -19,12 +19,13 @@ import barocard
 from barocard import plots
 from barocard_scoring.models.base import Scores
 from barocard_scoring.settings import CPU_COUNT
-from barocard_training.data.cohort import make_cohort
+from barocard_training.data.preparation import prepare_cohort
+from barocard_training.data.training_input import TrainingInput, build_model_schema
 from barocard_training.evaluation.baselines import make_baselines
 from barocard_training.evaluation.metric_format import format_with_interval
 from barocard_training.evaluation.sample import PredictionSample, bootstrap_metrics
 from barocard_training.evaluation.validation.resampling import plan_cross_validation
-from barocard_training.methods import build_retraining_schema, get_retraining_settings
+from barocard_training.methods import get_retraining_settings
 from common import get_data_directory, print_header, print_row, run_studies
 
 PLOT_PATH = Path(__file__).parents[1] / "docs/images/mpap-cmr-calibration.svg"
@@ -41,7 +42,9 @@ def select_accepted_rows(card, table: pd.DataFrame) -> pd.DataFrame:
 
 def cross_validate_learner(name: str, table: pd.DataFrame, columns: list[str]) -> PredictionSample:
     """Predict the same 10 × 10 folds as `validate` does with seed 0."""
-    cohort = make_cohort(table[columns], table["mpap"], table["patient"], barocard.Schema())
+    cohort = prepare_cohort(
+        TrainingInput.from_arrays(table[columns], table["mpap"], table["patient"])
+    )
     matrix = np.array(cohort.values).T
     indices, estimates = [], []
     for train, test in plan_cross_validation(cohort, 10, 10, np.random.default_rng(0)):
@@ -94,7 +97,9 @@ def speed() -> None:
     table = select_accepted_rows(card, read_catheter_table())
     settings = get_retraining_settings(card)
     settings["random_state"] = settings.pop("seed")
-    estimator = barocard.RegScore(**settings, schema=build_retraining_schema(card, None))
+    estimator = barocard.RegScore(
+        **settings, schema=build_model_schema(card, card.target.name, None)
+    )
 
     def measure(function, repeat_count: int = 1) -> np.ndarray:
         start = np.array([time.perf_counter(), measure_cpu_seconds()])

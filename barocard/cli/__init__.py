@@ -86,7 +86,8 @@ def main() -> None:
     try:
         app(prog_name="barocard")
     except BarocardError as error:
-        print_to_stderr(f"error: {error}")
+        for line in error.format_lines():
+            print_to_stderr(f"error: {line}")
     except OSError as error:
         prefix = f"{os.fsdecode(error.filename)}: " if error.filename else ""
         print_to_stderr(f"error: {prefix}{error.strerror or describe_crash(error)}")

@@ -121,22 +121,23 @@ def compare(
     json: options.JsonOption = False,
 ) -> None:
     """Cross-validate cards and standard learners on the same folds."""
-    from barocard_training.data.training_input import TrainingInput
-
     table_schema = io.find_schema(table, schema) or barocard.Schema()
-    expected_names = [target, *filter(None, [group])]
-    rows = io.read_table(table, expected_names, encoding, decimal, columns=table_schema.columns)
-    training_input = TrainingInput.split(
-        rows, target, options.resolve_group(group, no_group), table_schema, ignore=ignore or []
+    rows = barocard.read_table(
+        table,
+        [target, *filter(None, [group])],
+        declarations=table_schema.columns,
+        encoding=encoding,
+        decimal=decimal,
     )
     result = barocard.compare(
-        training_input.table,
-        training_input.target,
-        False if no_group else training_input.groups,
+        rows,
+        target,
+        options.resolve_group(group, no_group),
         method=method,
         rules=rules or None,
         flag=flag,
-        schema=training_input.schema,
+        ignore=ignore or (),
+        schema=table_schema,
         folds=folds,
         seed=seed,
     )

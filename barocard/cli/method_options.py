@@ -11,9 +11,6 @@ import typer
 from barocard_scoring.errors import ModelError
 from barocard_training.method_table import COMMON_OPTIONS, METHODS, Option
 
-# The settings whose option is not the setting's name with hyphens.
-OPTION_NAMES = {"n_rules": "--rules", "monotone": "--rising or --falling"}
-
 
 def add_method_options(command: Callable[..., None]) -> Callable[..., None]:
     """Replace the parameters `method` and `settings` of `command` by an option for each setting.
@@ -36,11 +33,6 @@ def add_method_options(command: Callable[..., None]) -> Callable[..., None]:
     run_command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     run_command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return run_command
-
-
-def get_option_name(setting: str) -> str:
-    """Return the option that sets `setting`, for an error message."""
-    return OPTION_NAMES.get(setting, f"--{setting.replace('_', '-')}")
 
 
 def _iter_options() -> Iterator[Option]:

@@ -7,6 +7,10 @@ from pathlib import Path
 class BarocardError(ValueError):
     """Base of the errors that the command line and the service report without a traceback."""
 
+    def format_lines(self) -> list[str]:
+        """Return the message as separate lines. A line break in a name does not start one."""
+        return [str(self)]
+
 
 class ModelError(BarocardError):
     """A model, a schema or a training setting is not valid."""

@@ -5,11 +5,19 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from barocard import BarocardError, IntervalCodedScore, RegScore, Schema, TrainingWarning, refit
-from barocard.cli import io
-from barocard_training.data.cohort import make_cohort
+from barocard import (
+    BarocardError,
+    IntervalCodedScore,
+    RegScore,
+    Schema,
+    TrainingWarning,
+    read_table,
+    refit,
+)
+from barocard_training.data.preparation import prepare_cohort
 from barocard_training.data.training_input import TrainingInput
 from support.cards import make_synthetic_clinic
+from support.cohorts import make_cohort
 
 X, Y = make_synthetic_clinic()
 ROWS = np.arange(len(X))
@@ -218,8 +226,8 @@ def test_fit_misspelled_schema_column_warns_with_suggestion():
 
 def read_case(directory, name, **options):
     """Build the cohort of a file as the command line does."""
-    table = io.read_table(directory / name, ["mpap"], "utf-8", None)
-    return make_cohort(*TrainingInput.split(table, "mpap", None, Schema(), **options))
+    table = read_table(directory / name, ["mpap"])
+    return prepare_cohort(TrainingInput(table, "mpap", **options))
 
 
 @pytest.mark.parametrize(

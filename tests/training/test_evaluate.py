@@ -140,7 +140,7 @@ def test_evaluate_unusable_rows_are_counted(mpap):
 
 def test_evaluate_non_numeric_target_names_row(mpap):
     table = pd.DataFrame([POSITIVE_RECORD] * 3).assign(mpap=["30", "<5", "40"])
-    with pytest.raises(BarocardError, match="in row 1, mpap is not a number"):
+    with pytest.raises(BarocardError, match="mpap holds numbers, but text in row 1"):
         evaluate(mpap, table)
 
 

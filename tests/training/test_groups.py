@@ -7,10 +7,12 @@ import sklearn
 from sklearn.model_selection import GridSearchCV, GroupKFold
 
 from barocard import BarocardError, IntervalCodedScore, RegScore, Schema, TrainingWarning
-from barocard_training.data.cohort import make_cohort
 from barocard_training.data.groups import select_group_column
-from barocard_training.data.training_input import InputChecks, TrainingInput
+from barocard_training.data.preparation import CohortRequirements, prepare_cohort
+from barocard_training.data.target import BinaryTarget, NumericTarget
+from barocard_training.data.training_input import TrainingInput
 from support.cards import make_synthetic_clinic
+from support.cohorts import make_cohort
 
 X, Y = make_synthetic_clinic()
 ROWS = np.arange(len(X))
@@ -76,7 +78,7 @@ def test_make_cohort_bookkeeping_column_is_not_feature():
 
 
 def test_fit_several_candidates_raises_with_their_names():
-    with pytest.raises(BarocardError, match=r"patient_id, family_id.*--group"):
+    with pytest.raises(BarocardError, match=r"patient_id, family_id.*`group`"):
         RegScore().fit(X.assign(patient_id=PATIENTS, family_id=PATIENTS // 2), Y)
 
 
@@ -87,8 +89,8 @@ def test_fit_groups_false_declines_detection():
 
 def test_split_ignored_identifier_is_still_group():
     table = X.assign(patient_id=PATIENTS, y=Y)
-    training_input = TrainingInput.split(table, "y", None, Schema(), ignore=["patient_id"])
-    assert make_cohort(*training_input).group == "patient_id"
+    training_input = TrainingInput(table, "y", ignore=["patient_id"])
+    assert prepare_cohort(training_input).group == "patient_id"
 
 
 def test_make_cohort_missing_identifier_is_separate_patient():
@@ -168,7 +170,8 @@ def test_interval_repeated_patients_covers_new_patients(
 )
 def test_make_cohort_real_table_passes_every_guard(tables, name, target, expected_group):
     table = pd.read_csv(tables / f"{name}.csv", dtype=str, keep_default_na=False)
-    checks = InputChecks(reject_leaks=True)
-    training_input = TrainingInput.split(table, target, None, Schema(), checks=checks)
-    cohort = make_cohort(*training_input, two_classes=training_input.has_two_classes)
+    training_input = TrainingInput(table, target)
+    first_class = table[target][0]
+    kind = BinaryTarget(first_class) if training_input.has_two_classes else NumericTarget()
+    cohort = prepare_cohort(training_input, CohortRequirements(kind))
     assert cohort.group == expected_group

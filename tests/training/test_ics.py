@@ -11,7 +11,6 @@ from sklearn.metrics import roc_auc_score
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from barocard import IntervalCodedScore, Schema, TrainingWarning
-from barocard_training.data.cohort import make_cohort
 from barocard_training.ics import estimator, pruning
 from barocard_training.ics.effects import (
     EffectSpace,
@@ -20,6 +19,7 @@ from barocard_training.ics.effects import (
     get_effect_shape,
 )
 from barocard_training.ics.linear_program import MARGIN_WEIGHTS, HingeLinearProgram, sample_patterns
+from support.cohorts import make_cohort
 
 
 def make_planted_data(rows, seed=0):

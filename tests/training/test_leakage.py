@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
-from barocard import BarocardError, RegScore, Schema, TrainingWarning
+from barocard import BarocardError, RegScore, TrainingWarning
 from barocard_scoring.models.base import NOTICE
 from barocard_scoring.models.flag import Flag
-from barocard_training.data.cohort import make_cohort
-from barocard_training.data.training_input import InputChecks
+from barocard_training.data.preparation import CohortRequirements, prepare_cohort
+from barocard_training.data.training_input import TrainingInput
 from support.cards import make_synthetic_clinic
 
 X, Y = make_synthetic_clinic(1500)
@@ -48,12 +48,14 @@ def test_fit_declared_required_or_unused_leak_keeps_default_notice(settings):
     ids=["monotone", "small table", "condition", "rare class", "missingness"],
 )
 def test_make_cohort_decisive_leak_raises(cells, y, flag):
-    checks = InputChecks(reject_leaks=True, flag=flag and Flag.parse(flag))
-    with pytest.raises(BarocardError, match=r"billed alone .* --ignore"):
-        make_cohort(X[: len(y)].assign(billed=cells), y, None, Schema(), checks)
+    table = X[: len(y)].assign(billed=cells, y=y)
+    with pytest.raises(BarocardError, match=r"billed alone .* `ignore`"):
+        prepare_cohort(
+            TrainingInput(table, "y"), CohortRequirements(flag=flag and Flag.parse(flag))
+        )
 
 
 def test_make_cohort_strong_predictor_only_warns():
     table = X.assign(cuff=Y + np.random.default_rng(0).normal(0, Y.std() / 5, len(Y)))
     with pytest.warns(TrainingWarning, match="cuff alone explains"):
-        make_cohort(table, Y, None, Schema(), InputChecks(reject_leaks=True))
+        prepare_cohort(TrainingInput(table.assign(y=Y), "y"))

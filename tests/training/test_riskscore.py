@@ -12,7 +12,6 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from barocard import BarocardError, RiskScore, Schema, load
 from barocard_training.config import PocketScoreConfig
 from barocard_training.constraints import FeatureConstraints
-from barocard_training.data.cohort import make_cohort
 from barocard_training.riskscore import estimator
 from barocard_training.riskscore.likelihood import LogisticLikelihood
 from barocard_training.search.integer_points import PointConstraints, round_points
@@ -20,6 +19,7 @@ from barocard_training.search.pocket_score import PocketScoreLoss
 from barocard_training.search.tuning import Hyperparameters
 from support.cards import make_synthetic_clinic
 from support.cli import run_cli
+from support.cohorts import make_cohort
 
 
 def make_planted_data(row_count, seed=0):

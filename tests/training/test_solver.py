@@ -10,7 +10,7 @@ from sklearn.linear_model import Ridge
 
 from barocard import Schema
 from barocard_training.constraints import FeatureConstraints
-from barocard_training.data.cohort import Cohort, make_cohort
+from barocard_training.data.cohort import Cohort
 from barocard_training.data.folds import assign_folds
 from barocard_training.search import branch_and_bound, gram
 from barocard_training.search.beam_search import run_beam_search
@@ -18,6 +18,7 @@ from barocard_training.search.branch_and_bound import solve_exact
 from barocard_training.search.candidates import Candidates, make_candidates
 from barocard_training.search.gram import build_normal_equations, make_complete_design
 from barocard_training.search.products import compute_linear_predictor
+from support.cohorts import make_cohort
 
 
 class IncompleteData(NamedTuple):

@@ -100,7 +100,7 @@ class CardClassifier(ClassifierMixin, TableEstimator):  # type: ignore[misc]
         labels = np.array([False, True])
         if cohort.target.classes:
             example_rows = cohort.rows[[cohort.y.argmin(), cohort.y.argmax()]]
-            labels = training_input.target.iloc[example_rows].to_numpy()
+            labels = training_input.target_cells.iloc[example_rows].to_numpy()
         negative_label, positive_label = labels
         self.classes_ = np.sort(labels)
         self._log_odds_sign = 1 if negative_label < positive_label else -1

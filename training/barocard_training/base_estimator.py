@@ -16,9 +16,7 @@ from barocard_scoring.schema.columns import Schema
 from barocard_scoring.schema.parsing import INVALID, UNKNOWN, FloatArray
 from barocard_scoring.tabular.dataframe_parsing import parse_dataframe
 from barocard_training.config import TrainingConfig
-from barocard_training.data.training_input import InputChecks, TrainingInput
-
-SchemaLike = str | Path | dict[str, Any] | Schema | None
+from barocard_training.data.training_input import SchemaLike, TrainingInput
 
 
 class TableEstimator(BaseEstimator):  # type: ignore[misc]
@@ -62,14 +60,9 @@ class TableEstimator(BaseEstimator):  # type: ignore[misc]
         X = X if _is_dataframe(X) else _check_array(X)
         validate_data(self, X, y, skip_check_array=True)
         y = _to_named_series(y)
-        has_groups = groups is not None and groups is not False
-        return TrainingInput(
-            self._to_dataframe(X),
-            y if isinstance(y, pd.Series) else pd.Series(column_or_1d(y, warn=True)),
-            pd.Series(_to_named_series(groups)) if has_groups else None,
-            read_schema(self.schema),
-            InputChecks(infer_groups=groups is not False),
-        )
+        y = y if isinstance(y, pd.Series) else column_or_1d(y, warn=True)
+        table = self._to_dataframe(X)
+        return TrainingInput.from_arrays(table, y, _to_named_series(groups), self.schema)
 
     def _parse_features(self, X: Any) -> FloatArray:
         """Encode `X` for the fitted model, with shape (features, rows).
@@ -107,13 +100,6 @@ class TableEstimator(BaseEstimator):  # type: ignore[misc]
         tags.input_tags.allow_nan = True
         tags.input_tags.string = True
         return tags
-
-
-def read_schema(schema: SchemaLike) -> Schema:
-    """Load a schema from a path or a dictionary. None yields an empty schema."""
-    if isinstance(schema, str | Path):
-        return Schema.read(schema)
-    return Schema.from_dict(schema or {}, "schema")
 
 
 def _is_dataframe(X: Any) -> bool:

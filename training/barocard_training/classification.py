@@ -15,10 +15,11 @@ from barocard_scoring.models.flag import Flag
 from barocard_scoring.models.terms import Term
 from barocard_scoring.schema.parsing import FloatArray
 from barocard_training.config import CardConfig
-from barocard_training.data.cohort import Cohort, make_cohort
+from barocard_training.data.cohort import Cohort
 from barocard_training.data.diagnostics import warn_training
 from barocard_training.data.folds import assign_folds
-from barocard_training.data.training_input import TrainingInput
+from barocard_training.data.preparation import CohortRequirements
+from barocard_training.data.target import BinaryTarget, NumericTarget
 from barocard_training.fitting.calibration import fit_risk, round_risk_curve
 from barocard_training.fitting.finalize import (
     attach_provenance,
@@ -51,11 +52,13 @@ class ClassifierConfig(CardConfig):
         """The condition to learn: the `flag` on a numeric target, or else the positive class."""
         return self.flag or SECOND_CLASS_FLAG
 
-    def build_cohort(self, training_input: TrainingInput) -> Cohort:
-        """Build a cohort of two classes, or with `flag`, one of a numeric target."""
+    @property
+    def cohort_requirements(self) -> CohortRequirements:
+        """A target of two classes, or with `flag`, a numeric one."""
         if self.flag and self.positive is not None:
             raise ModelError("give a flag for a numeric target, or a positive class, not both")
-        return make_cohort(*training_input, two_classes=not self.flag, positive=self.positive)
+        kind = NumericTarget() if self.flag else BinaryTarget(self.positive)
+        return super().cohort_requirements._replace(target_kind=kind)
 
 
 class FittedScore(NamedTuple):

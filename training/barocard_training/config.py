@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, mo
 from barocard_scoring.models.base import Model
 from barocard_scoring.models.flag import Flag
 from barocard_scoring.utils.frozen_model import FrozenModel
+from barocard_training.data.preparation import CohortRequirements
 
 MAX_RULES = 1000
 
@@ -34,6 +35,11 @@ class TrainingConfig(FrozenModel):
         """Whether the trained model will have a flag."""
         return self.flag is not None
 
+    @property
+    def cohort_requirements(self) -> CohortRequirements:
+        """What `prepare_cohort` must know of these settings."""
+        return CohortRequirements(flag=self.flag)
+
     @model_validator(mode="after")
     def _check_flag_settings(self) -> Self:
         if self.sensitivity is not None and self.cutoff is not None:
@@ -50,6 +56,10 @@ class CardConfig(TrainingConfig):
     require: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
     monotone: dict[str, Literal[1, -1]] = Field(default={})
+
+    @property
+    def cohort_requirements(self) -> CohortRequirements:
+        return super().cohort_requirements._replace(required=self.require)
 
     @model_validator(mode="after")
     def _check_required_count(self) -> Self:

@@ -3,35 +3,24 @@
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any, NamedTuple
-
-import pandas as pd
+from typing import Any
 
 from barocard_scoring.errors import ModelError
-from barocard_scoring.models.base import NOTICE
 from barocard_scoring.models.card import Card
 from barocard_scoring.models.loading import AnyModel
-from barocard_scoring.schema.columns import Column, Schema
-from barocard_scoring.tabular.image_column import ImageColumn
 from barocard_scoring.utils.name_matching import NameIndex
-from barocard_training.classification import ClassifierConfig
 from barocard_training.config import TrainingConfig
-from barocard_training.data.cohort import Cohort, make_cohort
+from barocard_training.data.cohort import Cohort
 from barocard_training.data.diagnostics import warn_training
+from barocard_training.data.preparation import prepare_cohort
 from barocard_training.data.training_input import TrainingInput
 from barocard_training.method_table import METHODS, Method
 
 
-class TrainingResult(NamedTuple):
-    """The trained models, and the schema that training inferred."""
-
-    models: Sequence[AnyModel]
-    """The best model, followed by any alternatives."""
-    schema: Schema
-
-
 def get_setting_names(method: str) -> set[str]:
     """Return the names of the settings that a user can pass to `method`."""
+    if method not in METHODS:
+        raise ModelError(f"`method` must be one of {', '.join(METHODS)}, got {method!r}")
     return _get_config_class(method).model_fields.keys() - METHODS[method].fixed_settings.keys()
 
 
@@ -51,9 +40,8 @@ def _find_method(config: TrainingConfig) -> Method:
     return next(method for method in METHODS.values() if method.config == name)
 
 
-def choose_default_method(table: pd.DataFrame, target: str, schema: Schema) -> str:
-    """Return "riskscore" if the column `target` has two classes, and "regscore" otherwise."""
-    training_input = TrainingInput.split(table, target, group=False, schema=schema, only=[])
+def choose_default_method(training_input: TrainingInput) -> str:
+    """Return "riskscore" if the target has two classes, and "regscore" otherwise."""
     return "riskscore" if training_input.has_two_classes else "regscore"
 
 
@@ -93,74 +81,24 @@ def _filter_constraints(settings: Mapping[str, Any], available: NameIndex) -> di
     return constraints
 
 
-def build_retraining_schema(
-    model: AnyModel, table_schema: Schema | None, target: str | None = None
-) -> Schema:
-    """Return the model's columns as a schema, extended by the other columns of `table_schema`.
-
-    Raises ModelError if the two declare different units for a column.
-    """
-    target_feature = model.target_feature.model_copy(update={"name": target or model.target.name})
-    columns = [
-        Column(**feature.model_dump(include=set(Column.model_fields)))
-        for feature in (*model.features, target_feature)
-    ]
-    # A published card's notice describes its own cohort, so only a trained model's is inherited.
-    notice = model.notice if model.provenance.data_sha256 and model.notice != NOTICE else None
-    if table_schema is None:
-        return Schema(columns=tuple(columns), synthetic=model.provenance.synthetic, notice=notice)
-
-    model_names = NameIndex(column.name for column in columns)
-    for table_column in table_schema.columns:
-        for index in model_names.find(table_column.name):
-            columns[index] = _merge_columns(columns[index], table_column)
-    columns += [column for column in table_schema.columns if not model_names.find(column.name)]
-    notice = table_schema.notice or notice
-    return table_schema.model_copy(update={"columns": columns, "notice": notice})
-
-
-def _merge_columns(model_column: Column, table_column: Column) -> Column:
-    """Return `model_column` with the `unknown_codes` and `codes` of both."""
-    units = model_column.unit, table_column.unit
-    if None not in units and model_column.unit != table_column.unit:
-        raise ModelError(
-            f"the model and the table's schema give {table_column.name} other units: "
-            f"{model_column.unit} and {table_column.unit}"
-        )
-    unknown_codes = tuple(dict.fromkeys([*model_column.unknown_codes, *table_column.unknown_codes]))
-    codes = tuple(dict.fromkeys([*model_column.codes, *table_column.codes]))
-    return model_column.model_copy(update={"unknown_codes": unknown_codes, "codes": codes})
-
-
-def find_image_columns(table: pd.DataFrame, config: TrainingConfig) -> list[str]:
-    """Return the names of the column of image paths, and of its slice and frame columns."""
-    if not (name := getattr(config, "image", None)):
-        return []
-    return [str(table.columns[index]) for index in ImageColumn(table, name).column_indices]
-
-
 def train_model(
     training_input: TrainingInput, config: TrainingConfig, checkpoint_directory: Path | None = None
-) -> TrainingResult:
-    """Train by the method of `config`. Only an image model uses `checkpoint_directory`."""
+) -> tuple[Sequence[AnyModel], Cohort]:
+    """Return the best model followed by any alternatives, and the cohort that trained them.
+
+    Only an image model uses `checkpoint_directory`.
+    """
     method = _find_method(config)
     if method.has_images:
-        model, schema = resolve_name(method.trainer)(training_input, config, checkpoint_directory)
-        return TrainingResult([model], schema)
+        model, cohort = resolve_name(method.trainer)(training_input, config, checkpoint_directory)
+        return [model], cohort
 
-    cohort = build_cohort(training_input, config)
+    cohort = prepare_cohort(training_input, config.cohort_requirements)
     if method is METHODS["regscore"] and training_input.has_two_classes:
         warn_training(
             f"{cohort.target.name} has two values only: the method riskscore gives a risk score"
         )
-    return TrainingResult(fit_cards(cohort, config), cohort.schema)
-
-
-def build_cohort(training_input: TrainingInput, config: TrainingConfig) -> Cohort:
-    """Validate and encode a table for the card trainer that `config` belongs to."""
-    if isinstance(config, ClassifierConfig):
-        return config.build_cohort(training_input)
-    return make_cohort(*training_input)
+    return fit_cards(cohort, config), cohort
 
 
 def fit_cards(cohort: Cohort, config: TrainingConfig) -> list[Card]:

@@ -12,6 +12,9 @@ from barocard_scoring.utils.name_matching import NameIndex, normalize_level, nor
 from barocard_scoring.utils.number_text import format_number
 
 SCHEMA_FILE = "schema.json"
+# An export of the prediction log has this marker, and identifies patients by this group column.
+EXPORT_MARKER_COLUMN = "barocard_request_id"
+EXPORT_GROUP_COLUMN = "id"
 
 
 def _convert_level_to_text(value: object) -> object:

@@ -80,6 +80,12 @@ def find_columns(header: Sequence[object], names: Sequence[str], advice: str = "
     return [indices[0] for indices in matches]
 
 
+def get_column(table: pd.DataFrame, name: str, advice: str = "") -> pd.Series:
+    """Return the column that `find_columns` matches to `name`."""
+    [column_index] = find_columns(list(table.columns), [name], advice)
+    return table.iloc[:, column_index]
+
+
 def find_feature_columns(features: Sequence[Feature], table: pd.DataFrame) -> list[int]:
     """Return the index of each feature's column, or raise `TableError`."""
     names = [feature.name for feature in features]

@@ -21,6 +21,7 @@ from barocard_scoring.tabular.dataframe_parsing import (
     format_row_numbers,
     to_string_array,
 )
+from barocard_scoring.tabular.readers import open_table
 from barocard_scoring.tabular.readers.base import UNNAMED_INDEX_PREFIX, TableReader
 from barocard_scoring.utils.name_matching import NameIndex, casefold_text
 from barocard_scoring.utils.number_text import (
@@ -35,6 +36,50 @@ UNITS_CHECK_ROW_COUNT = 200
 
 # Captures the digits on each side of an ambiguous separator, and what follows them.
 _AMBIGUOUS_CELL_PATTERN = rf"^\s*{AMBIGUOUS_NUMBER_PATTERN}(\s*|\s*[%°\pL]\S*\s*)$"
+
+
+def read_table(
+    path: str | Path,
+    expected_names: Collection[str] = (),
+    *,
+    declarations: Collection[Column] = (),
+    image_columns: Collection[str] = (),
+    encoding: str = "utf-8",
+    decimal: DecimalSeparator | None = None,
+) -> pd.DataFrame:
+    """Read a table file as the command line does.
+
+    Parameters
+    ----------
+    path : str or Path
+        A file of any supported format. `BOOK#SHEET` names a sheet of a workbook.
+    expected_names : collection of str, optional
+        Columns that the table has. The sheet and the header row are those with most of them.
+    declarations : collection of Column, optional
+        A schema's `columns` or a model's `features`. The cells of a category stay as they are.
+    image_columns : collection of str, optional
+        The columns of paths, whose relative paths are joined to the file's directory.
+    encoding : str, default="utf-8"
+        The encoding of a text file that has no byte-order mark.
+    decimal : {".", ","}, optional
+        The decimal separator of numbers in text. By default it is detected from the first rows.
+
+    Returns
+    -------
+    pandas.DataFrame
+        The table, indexed by the file's row numbers.
+
+    Raises
+    ------
+    BarocardError
+        If the file is invalid, has a row of units, or has numbers whose separator is unknown.
+
+    Examples
+    --------
+    >>> table = read_table("cohort.xlsx", ["mpap"])  # doctest: +SKIP
+    """
+    reader = open_table(Path(path), expected_names, encoding, decimal)
+    return load_table(reader, declarations, image_columns)
 
 
 def load_table(

@@ -16,10 +16,9 @@ import pyarrow.parquet as pq
 
 from barocard_registry.errors import NotFoundError
 from barocard_scoring.errors import TableError
-from barocard_scoring.schema.columns import Feature
+from barocard_scoring.schema.columns import EXPORT_GROUP_COLUMN, EXPORT_MARKER_COLUMN, Feature
 from barocard_scoring.schema.parsing import parse_columns
 from barocard_scoring.tabular.csv_writer import encode_csv_header, write_csv
-from barocard_scoring.tabular.labeled_predictions import EXPORT_GROUP_COLUMN, EXPORT_MARKER_COLUMN
 from barocard_scoring.utils.atomic_io import open_atomic
 from barocard_service.prediction_log.entries import (
     OutcomeEntry,

@@ -2,9 +2,9 @@ import numpy as np
 
 from barocard import Schema
 from barocard_scoring.images.types import Preprocessing
-from barocard_training.data.cohort import make_cohort
 from barocard_training.tip.config import TipConfig
 from barocard_training.tip.train import PRETRAINING, TipTrainer
+from support.cohorts import make_cohort
 
 
 def test_checkpoint_path_depends_on_content_of_initial_weights(discs, tmp_path):

@@ -2,8 +2,8 @@ import numpy as np
 import pandas as pd
 
 from barocard import Schema
-from barocard_training.data.cohort import make_cohort
 from barocard_training.tip.split import split_cohort
+from support.cohorts import make_cohort
 
 
 def test_split_cohort_subsets_share_no_patient():
@@ -11,6 +11,6 @@ def test_split_cohort_subsets_share_no_patient():
     X = pd.DataFrame({"age": rng.normal(60, 10, 90)})
     y = pd.Series(rng.normal(size=90)).mask(X.index % 3 == 0)
     patients = pd.Series(X.index // 3)
-    split = split_cohort(make_cohort(X, y, patients, Schema(), keep_unlabelled=True), 0)
+    split = split_cohort(make_cohort(X, y, patients, Schema(), keep_unlabeled=True), 0)
     assert split.validation_mask.any()
     assert set(patients[split.validation_mask]).isdisjoint(patients[split.pretraining_mask])

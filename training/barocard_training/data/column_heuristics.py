@@ -1,4 +1,4 @@
-"""Recognise the columns and rows of a table that are not measurements of a patient."""
+"""Recognize the columns of a table that are not measurements of a patient."""
 
 import re
 from collections.abc import Collection
@@ -45,23 +45,16 @@ _MEASUREMENT = re.compile(
         | (19|20)\d\d[-/](0[1-9]|1[0-2])              # a month: 2021-03""",
     re.VERBOSE,
 )
-_SUMMARY_LABEL = re.compile(r"((grand )?totals?|sum|mean|average|median|sd|count):?")
 
-MAX_SUMMARY_ROWS = 5
 MAX_LEVELS = 100
 MIN_PATIENT_ID_COUNT = 5
 MIN_OTHER_ID_COUNT = 21  # with fewer values, a column such as site_id is a category
 MAX_IDENTIFIER_WORDS = 3
-BOOKKEEPING_PREFIX = "barocard_"
+LOG_COLUMN_PREFIX = "barocard_"  # of the columns that an export of the prediction log adds
 MIN_ROWS_PER_GAP = 40  # a measurement this dense has about 14 ties, and none once in a million
 MIN_UNIFORM_COUNT = 100
 MIN_UNIFORM_SPREAD = 0.4  # the interquartile range over the range: 0.5 if uniform, 0.27 if normal
 MIN_RECORD_NUMBER_DIGITS = 6
-
-
-def is_bookkeeping_name(name: str) -> bool:
-    """Return whether a column is one that an export of the prediction log adds."""
-    return casefold_text(name).startswith(BOOKKEEPING_PREFIX)
 
 
 def is_row_index_name(name: str) -> bool:
@@ -153,37 +146,6 @@ def are_record_numbers(values: FloatArray) -> bool:
     return bool(has_fixed_length and is_uniform and is_sorted)
 
 
-def find_summary_rows(table: pd.DataFrame, y: FloatArray) -> NDArray[np.bool_]:
-    """Return a mask of the totals and means in the last `MAX_SUMMARY_ROWS` rows of a table."""
-    is_summary = np.zeros(len(y), bool)
-    if len(y) <= 2 * MAX_SUMMARY_ROWS:
-        return is_summary
-    for row_index in range(len(y) - MAX_SUMMARY_ROWS, len(y)):
-        preceding = y[:row_index][~is_summary[:row_index] & np.isfinite(y[:row_index])]
-        is_total = _is_total(y[row_index], preceding)
-        is_summary[row_index] = is_total or _has_summary_label(table, row_index)
-    return is_summary
-
-
 def _split_words(name: str) -> str:
     """Convert `PatientID` or `patient_id` to `patient id`."""
     return casefold_text(re.sub(r"(?<=[a-z])(?=[A-Z])|[_.-]", " ", name))
-
-
-def _is_total(value: float, preceding: FloatArray) -> bool:
-    is_outlier = abs(value) > 3 * np.abs(preceding).max(initial=0)
-    return bool(is_outlier and np.isclose(value, preceding.sum(), rtol=1e-3))
-
-
-def _has_summary_label(table: pd.DataFrame, row_index: int) -> bool:
-    """Return whether the row's first filled cell is a word like "Total", new to its column."""
-    for column_index, cell in enumerate(table.iloc[row_index]):
-        if not _is_filled(cell):
-            continue
-        is_label = isinstance(cell, str) and _SUMMARY_LABEL.fullmatch(casefold_text(cell))
-        return bool(is_label) and not table.iloc[:row_index, column_index].eq(cell).any()
-    return False
-
-
-def _is_filled(cell: object) -> bool:
-    return bool(cell.strip()) if isinstance(cell, str) else pd.notna([cell]).all().item()

@@ -1,24 +1,17 @@
-"""Encode the columns of a table that can be features, and drop the others."""
-
-from collections import Counter
-from collections.abc import Sequence
+"""Encode a column as a feature, or find the reason why it cannot be one."""
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from barocard_scoring.errors import TableError
-from barocard_scoring.schema.columns import Column
+from barocard_scoring.schema.columns import Bounds, Column
 from barocard_scoring.schema.parsing import NA_TOKENS
 from barocard_scoring.tabular.dataframe_parsing import to_string_array
-from barocard_scoring.utils.name_matching import casefold_text, normalize_text
-from barocard_scoring.utils.progress import track_progress
-from barocard_training.data.column_heuristics import (
-    are_record_numbers,
-    is_bookkeeping_name,
-    is_row_counter,
-)
+from barocard_scoring.utils.name_matching import casefold_text
+from barocard_training.data.column_heuristics import are_record_numbers, is_row_counter
 from barocard_training.data.diagnostics import warn_training
+from barocard_training.data.sentinels import check_sentinels
 from barocard_training.data.type_inference import (
     EmptyColumnError,
     EncodedColumn,
@@ -30,67 +23,51 @@ MIN_MISSING_COUNT = 30  # missing values that a feature needs for an unknown bin
 MIN_CHECKBOX_FRACTION = 0.1
 
 
-def encode_features(
-    table: pd.DataFrame,
-    declarations: Sequence[Column],
+def encode_feature(
+    declaration: Column,
+    all_cells: pd.Series,
     row_indices: NDArray[np.intp],
+    accepted_range: Bounds | None,
+    may_be_identifier: bool,
     keep_constant: bool,
-) -> list[EncodedColumn]:
-    """Encode the selected rows of every usable column, with a warning for each other column.
+) -> EncodedColumn:
+    """Infer a column's type, and encode the rows that training uses.
 
     Parameters
     ----------
-    table : DataFrame
-        The candidate features.
-    declarations : sequence of Column
-        The schema's entry for each column of `table`.
+    declaration : Column
+        The schema's entry for the column.
+    all_cells : Series
+        The column, with every row of the table.
     row_indices : ndarray of shape (rows,)
         The rows that training uses.
+    accepted_range : tuple or None
+        Limits within which no value is a sentinel.
+    may_be_identifier : bool
+        Whether values that look like record numbers make the column unusable.
     keep_constant : bool
-        Whether to keep empty and constant columns.
+        Whether an empty or constant column is usable.
 
     Raises
     ------
+    UnusableColumnError
+        If the column is to be left out.
     TableError
-        If a column is invalid, a usable column shares its name, or no column is usable.
+        If a cell is invalid, or may be a code for unknown.
     """
-    names = [normalize_text(str(name)) for name in table.columns]
-    name_counts = Counter(names)
-    selected_rows = table if len(row_indices) == len(table) else table.iloc[row_indices]
-
-    columns = []
-    all_cells = [cells for _, cells in selected_rows.items()]
-    for index, cells in enumerate(track_progress(all_cells, "checking columns")):
-        declaration = declarations[index]
-        try:
-            _check_name(names[index])
-            column = infer_feature(declaration, cells)
-            if not declaration.type and len(names) > 1:
-                _check_not_identifier(declaration, column, row_indices)
-            if not keep_constant:
-                _check_not_constant(column)
-        except EmptyColumnError:
-            scope = " only in the rows with a target" if _has_values(table.iloc[:, index]) else ""
-            warn_training(f"{declaration.name} is empty{scope}, and is left out")
-            continue
-        except UnusableColumnError as reason:
-            warn_training(f"{declaration.name} {reason}, and is left out")
-            continue
-
-        if name_counts[names[index]] > 1:
-            raise TableError(f"two columns are named {names[index]!r}: rename or --ignore them")
-        columns.append(column)
-
-    if not columns:
-        raise TableError("no column of the table can serve as a feature")
-    return columns
-
-
-def _check_name(name: str) -> None:
-    if not name:
-        raise UnusableColumnError("has no name")
-    if is_bookkeeping_name(name):
-        raise UnusableColumnError("is bookkeeping of the prediction log")
+    cells = all_cells if len(row_indices) == len(all_cells) else all_cells.iloc[row_indices]
+    try:
+        column = infer_feature(declaration, cells)
+        if may_be_identifier and not declaration.type:
+            _check_not_identifier(declaration, column, row_indices)
+        if not keep_constant:
+            _check_not_constant(column)
+    except EmptyColumnError:
+        scope = " only in the rows with a target" if _has_values(all_cells) else ""
+        raise UnusableColumnError(f"is empty{scope}") from None
+    if column.feature.type == "number":
+        check_sentinels(declaration, column.values, accepted_range)
+    return column
 
 
 def _check_not_identifier(
@@ -124,7 +101,7 @@ def _check_not_constant(column: EncodedColumn) -> None:
         raise TableError(
             f"{feature.name} holds one label or a blank, like a checkbox, but has under "
             f"{MIN_MISSING_COUNT} blanks to learn from: fill them with a label such as 'no', or "
-            "--ignore the column"
+            "`ignore` the column"
         )
     else:
         raise UnusableColumnError("has one value only")

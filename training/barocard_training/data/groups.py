@@ -8,21 +8,26 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from barocard_scoring.errors import TableError
-from barocard_scoring.schema.columns import Column, Schema
+from barocard_scoring.models.base import Model
+from barocard_scoring.schema.columns import (
+    EXPORT_GROUP_COLUMN,
+    EXPORT_MARKER_COLUMN,
+    Column,
+    Schema,
+)
 from barocard_scoring.schema.parsing import INVALID, NA_TOKENS, FloatArray
 from barocard_scoring.tabular.dataframe_parsing import (
     parse_numeric_column,
     to_string_array,
     with_detected_unit,
 )
-from barocard_scoring.tabular.labeled_predictions import read_groups
 from barocard_scoring.utils.name_matching import NameIndex, casefold_text, normalize_text
 from barocard_training.data.column_heuristics import (
+    LOG_COLUMN_PREFIX,
     are_dates,
     are_identifier_texts,
     are_measurement_texts,
     has_too_many_levels,
-    is_bookkeeping_name,
     is_identifier_name,
     is_named_identifier,
     is_patient_identifier_name,
@@ -35,6 +40,7 @@ GroupChoice = str | Literal[False] | None
 """A column's name, False for independent rows, or None to detect the column."""
 
 TYPE_SAMPLE_SIZE = 200
+NO_IDENTIFIER = -1
 MAX_MISSING_FRACTION = 0.5
 MAX_GROUP_FRACTION = 0.05
 MAX_CHANCE_MATCHES = 0.05  # the expected number of copies of a record, if columns are independent
@@ -78,16 +84,24 @@ def select_group_column(
     if len(candidates) > 1:
         raise TableError(
             f"several columns could identify repeated patients: {', '.join(candidates)}. Name one "
-            "with --group, or pass --no-group if every row is a separate patient (in Python, "
-            "pass the groups, or False)"
+            "with `group`, or pass `group=False` if every row is a separate patient"
         )
     if not candidates:
         return None
     warn_training(
         f"{candidates[0]} identifies repeated patients, so rows are grouped by it. Pass "
-        "--no-group if every row is a separate patient"
+        "`group=False` if every row is a separate patient"
     )
     return candidates[0]
+
+
+def find_model_group(model: Model, table: pd.DataFrame) -> str | None:
+    """Return the column that training grouped by, or an export's group column, if there is one."""
+    header = NameIndex(map(str, table.columns))
+    names = [model.provenance.group]
+    if header.find(EXPORT_MARKER_COLUMN) and EXPORT_GROUP_COLUMN not in model.columns:
+        names.append(EXPORT_GROUP_COLUMN)
+    return next((name for name in names if name and header.find(name)), None)
 
 
 def list_measurements(schema: Schema) -> list[str]:
@@ -104,19 +118,25 @@ def list_measurements(schema: Schema) -> list[str]:
 def encode_groups(cells: pd.Series) -> NDArray[np.intp]:
     """Return consecutive group indices. A row without an identifier is a group of its own.
 
+    Identifiers that differ only in case, or as 7 and 7.0, are equal.
+
     Raises
     ------
     TableError
         If most rows have no identifier, or all have the same one.
     """
-    is_missing = _find_missing(cells)
-    if not is_missing.any() or is_missing.mean() >= MAX_MISSING_FRACTION:
-        return read_groups(cells)
+    groups = _encode_identifiers(cells)
+    is_missing = groups == NO_IDENTIFIER
+    if is_missing.mean() >= MAX_MISSING_FRACTION:
+        raise TableError(
+            f"most rows have no group in {cells.name}: fill in their cells, or pass `group=False`"
+        )
+    if not groups.max(initial=0):
+        raise TableError("all rows are in one group, and validation needs at least two")
 
-    warn_training(f"{is_missing.sum():,} rows have no group, so each counts as a separate patient")
-    groups = np.empty(len(cells), np.intp)
-    groups[~is_missing] = read_groups(cells[~is_missing])
-    groups[is_missing] = groups[~is_missing].max() + 1 + np.arange(is_missing.sum())
+    if missing_count := is_missing.sum():
+        warn_training(f"{missing_count:,} rows have no group, so each counts as a separate patient")
+        groups[is_missing] = groups.max() + 1 + np.arange(missing_count)
     return groups
 
 
@@ -143,7 +163,7 @@ def group_identical_rows(columns: Sequence[FloatArray]) -> NDArray[np.intp] | No
 
     warn_training(
         f"{is_copy.sum():,} rows have the same features as another row, so those rows are grouped. "
-        "Pass --no-group if every row is a separate patient"
+        "Pass `group=False` if every row is a separate patient"
     )
     labels = np.arange(row_count)
     labels[row_indices[is_copy]] = row_count + patterns[is_copy]
@@ -152,7 +172,7 @@ def group_identical_rows(columns: Sequence[FloatArray]) -> NDArray[np.intp] | No
 
 
 def _may_be_identifier(name: str, dtype: Any) -> bool:
-    if dtype.kind in "bmM" or is_bookkeeping_name(name) or is_row_index_name(name):
+    if dtype.kind in "bmM" or name.lower().startswith(LOG_COLUMN_PREFIX) or is_row_index_name(name):
         return False
     return dtype.kind == "O" or is_identifier_name(name)
 
@@ -162,7 +182,7 @@ def _identifies_repeated_patients(cells: pd.Series) -> bool:
     if not (is_identifier_name(name) or _is_varied_text(cells)):
         return False
 
-    is_missing = _find_missing(cells)
+    is_missing = _encode_identifiers(cells) == NO_IDENTIFIER
     if is_missing.mean() >= MAX_MISSING_FRACTION:
         return False
     cells = cells[~is_missing]
@@ -193,11 +213,13 @@ def _is_varied_text(cells: pd.Series) -> bool:
     return bool((numbers == INVALID).mean() > 0.5)
 
 
-def _find_missing(cells: pd.Series) -> NDArray[np.bool_]:
-    encoded = to_string_array(cells).dictionary_encode()
-    is_na_token = [casefold_text(text) in NA_TOKENS for text in encoded.dictionary.to_pylist()]
-    is_missing: NDArray[np.bool_] = np.array(is_na_token, bool)[encoded.indices.to_numpy()]
-    return is_missing
+def _encode_identifiers(cells: pd.Series) -> NDArray[np.intp]:
+    """Return an index for each distinct identifier, and `NO_IDENTIFIER` where it is missing."""
+    labels = to_string_array(cells).dictionary_encode()
+    keys = [casefold_text(label).removesuffix(".0") for label in labels.dictionary.to_pylist()]
+    key_indices = pd.factorize(pd.Series([None if key in NA_TOKENS else key for key in keys]))[0]
+    indices: NDArray[np.intp] = key_indices[labels.indices.to_numpy()]
+    return indices
 
 
 def _find_identical_rows(

@@ -12,11 +12,11 @@ from math import inf
 import numpy as np
 from numpy.typing import NDArray
 
-from barocard_scoring.errors import TableError
-from barocard_scoring.schema.columns import Bounds, resolve_bounds
+from barocard_scoring.schema.columns import Bounds, Column, resolve_bounds
 from barocard_scoring.schema.parsing import FloatArray
 from barocard_scoring.utils.number_text import format_number
 from barocard_training.data.column_heuristics import is_positive_measurement_name
+from barocard_training.data.diagnostics import ColumnError
 
 NINES = {
     float("9" * length + decimals) for length in range(1, 10) for decimals in ("", ".9", ".99")
@@ -36,18 +36,19 @@ MIN_RELATIVE_GAP = 0.1  # of the code, so that a saturation of 97 above 94 and 9
 MIN_ZERO_GAP = 0.25  # between 0 and the next value, as a fraction of the median
 
 
-def check_sentinels(name: str, numbers: FloatArray, accepted_range: Bounds | None) -> None:
-    """Raise a `TableError` if a column holds an undeclared sentinel.
+def check_sentinels(column: Column, numbers: FloatArray, accepted_range: Bounds | None) -> None:
+    """Raise a `ColumnError` if a column holds an undeclared sentinel.
 
     Parameters
     ----------
-    name : str
-        The column's name.
+    column : Column
+        The column's declaration.
     numbers : ndarray of shape (rows,)
         Its values, with NaN where missing.
     accepted_range : tuple or None
         Limits within which every value is known to be a measurement.
     """
+    name = column.name
     sentinels = find_sentinels(numbers[np.isfinite(numbers)], name)
     if accepted_range:
         low, high = resolve_bounds(accepted_range)
@@ -56,10 +57,11 @@ def check_sentinels(name: str, numbers: FloatArray, accepted_range: Bounds | Non
         return
     codes = ", ".join(map(format_number, sentinels))
     entry = f'{{"name": {json.dumps(name, ensure_ascii=False)}, "unknown_codes": [{codes}]}}'
-    raise TableError(
-        f"{name} holds {codes}, far from its other values, which looks like a code for unknown. "
+    raise ColumnError(
+        f"{name} holds {codes}, far from its other values, which looks like a code for unknown",
         f'If it is one, add {entry} to the "columns" of the schema. If it is a measurement, '
-        'declare "limits" that include it'
+        'declare "limits" that include it',
+        column.model_copy(update={"unknown_codes": (*column.unknown_codes, *sentinels)}),
     )
 
 

@@ -1,18 +1,24 @@
-"""Read and validate the target column."""
+"""The kinds of target. Each encodes and validates its column, for training and evaluation alike."""
 
 import re
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from pandas.api.types import is_bool_dtype
 
 from barocard_scoring.errors import TableError
+from barocard_scoring.models.base import Target
 from barocard_scoring.schema.columns import Column, Feature
 from barocard_scoring.schema.parsing import INVALID, NA_TOKENS, FloatArray
 from barocard_scoring.tabular.dataframe_parsing import (
     parse_categorical_column,
     parse_numeric_column,
     to_string_array,
+    with_detected_unit,
 )
 from barocard_scoring.utils.name_matching import (
     NameIndex,
@@ -22,7 +28,7 @@ from barocard_scoring.utils.name_matching import (
 )
 from barocard_training.data.column_heuristics import MAX_LEVELS
 from barocard_training.data.sentinels import check_sentinels
-from barocard_training.data.type_inference import infer_levels, validate_values
+from barocard_training.data.type_inference import build_text_error, infer_levels, validate_values
 
 _NEGATIVE_CLASS = re.compile(
     r"no([ _-].*)?|not[ _-].*|non[ _-].*|none|neg(ative)?|normal|healthy|control|benign|absent"
@@ -33,87 +39,116 @@ _POSITIVE_CLASS = re.compile(r"dead|death|deceased|died|expired|ja")
 _UNKNOWN_CLASS_ADVICE = "If a class means unknown, list it in the schema's unknown_codes"
 
 
-def parse_numeric_target(column: Column, cells: pd.Series) -> FloatArray:
-    """Parse the target as numbers, with booleans as 0 and 1, and text as `INVALID`."""
-    return parse_numeric_column(column, cells.astype("Float64") if is_bool_dtype(cells) else cells)
+class EncodedTarget(NamedTuple):
+    """A target's description and values."""
+
+    target: Target
+    y: FloatArray
+    """Of shape (rows,), with NaN where the target is missing."""
 
 
-def validate_numeric_target(column: Column, y: FloatArray, row_labels: pd.Index) -> None:
-    """Raise a `TableError` if `y` contains text, a sentinel, or a number outside the limits."""
-    feature = Feature(name=column.name, type="number", limits=column.limits)
-    try:
-        validate_values(feature, y, row_labels)
-    except TableError as error:
-        if (y == INVALID).mean() <= 0.5:
-            raise
-        raise TableError(
-            f"{error}. For a target with two classes, use riskscore or ics. {_UNKNOWN_CLASS_ADVICE}"
-        ) from None
-    check_sentinels(column.name, y, column.limits)
+class TargetKind(ABC):
+    """How a target is read. A new kind is a subclass, and a case in `get_target_kind`."""
+
+    @property
+    def extra_columns(self) -> Sequence[str]:
+        """The other columns that belong to the target, and so are no features."""
+        return ()
+
+    @abstractmethod
+    def encode(self, column: Column, cells: pd.Series, table: pd.DataFrame) -> EncodedTarget:
+        """Encode `cells` under the declaration `column`, or raise a `TableError`.
+
+        `table` has the same rows, and holds the `extra_columns`.
+        """
+
+    def check_trainable(self, encoded: EncodedTarget) -> None:  # noqa: B027
+        """Raise a `TableError` if a valid target is not enough to train on."""
 
 
-def parse_binary_target(
-    column: Column, cells: pd.Series, positive: str | None
-) -> tuple[tuple[str, str], FloatArray]:
-    """Encode a target with two classes.
+@dataclass(frozen=True)
+class NumericTarget(TargetKind):
+    """A quantity. Booleans are 0 and 1."""
 
-    Parameters
-    ----------
-    column : Column
-        The schema's entry for the target. Declared levels list the positive class last.
-    cells : Series
-        The raw cells.
-    positive : str or None
-        The positive class. By default, the one that is not named like "no" or "normal".
+    def encode(self, column: Column, cells: pd.Series, table: pd.DataFrame) -> EncodedTarget:
+        column = with_detected_unit(column, cells)
+        y = parse_numeric_column(column, cells.astype("Float64") if is_bool_dtype(cells) else cells)
+        feature = Feature(name=column.name, type="number", limits=column.limits)
+        text_count = np.count_nonzero(y == INVALID)
+        if text_count and cells.dtype.kind == "O" and text_count <= np.isfinite(y).sum():
+            raise build_text_error(column, cells, y)
+        try:
+            validate_values(feature, y, cells.index)
+        except TableError as error:
+            if text_count <= np.isfinite(y).sum():
+                raise
+            advice = f"For a target with two classes, use riskscore or ics. {_UNKNOWN_CLASS_ADVICE}"
+            raise TableError(f"{error}. {advice}") from None
+        check_sentinels(column, y, column.limits)
+        return EncodedTarget(build_target(column), y)
 
-    Returns
-    -------
-    classes : tuple of str
-        The negative class, then the positive class.
-    y : ndarray of shape (rows,)
-        0, 1, or NaN where the target is missing.
 
-    Raises
-    ------
-    TableError
-        If the cells do not hold exactly two classes.
-    """
-    too_few_classes = f"{column.name} has one class only, or none: a risk score needs two"
-    too_many_classes = (
-        f"Only binary classification is supported, and {column.name} has more than two classes. "
+@dataclass(frozen=True)
+class BinaryTarget(TargetKind):
+    """Two classes, as 0 and 1. Declared levels list the positive class last."""
+
+    positive: str | None = None
+    """The positive class, which takes precedence over the declared order."""
+
+    def encode(self, column: Column, cells: pd.Series, table: pd.DataFrame) -> EncodedTarget:
+        texts = to_string_array(cells).unique()[: MAX_LEVELS + 1].to_pylist()
+        if len(texts) > MAX_LEVELS:
+            raise _build_class_count_error(column.name, len(texts))
+
+        na_tokens = {normalize_text(text) for text in texts if casefold_text(text) in NA_TOKENS}
+        unknown_codes = na_tokens.difference(["", *column.levels]).union(column.unknown_codes)
+        readable = Column(
+            name=column.name, levels=column.levels, unknown_codes=tuple(unknown_codes)
+        )
+        levels = column.levels or infer_levels(readable, cells)
+        if len(levels) != 2:
+            raise _build_class_count_error(column.name, len(levels))
+
+        classes = self._order_classes(column, (levels[0], levels[1]))
+        feature = Feature(**dict(readable) | {"type": "category", "levels": classes})
+        y = parse_categorical_column(feature, cells)
+        validate_values(feature, y, cells.index)
+        return EncodedTarget(build_target(column, classes=classes), y)
+
+    def check_trainable(self, encoded: EncodedTarget) -> None:
+        if np.nanmin(encoded.y) == np.nanmax(encoded.y):
+            raise _build_class_count_error(encoded.target.name, 1)
+
+    def _order_classes(self, column: Column, levels: tuple[str, str]) -> tuple[str, str]:
+        """Return the negative class, then the positive class."""
+        if self.positive is None:
+            first, second = levels if column.levels else sorted(levels, key=_rank_class)
+            return first, second
+        matches = NameIndex(levels, normalize_level).find(self.positive)
+        if not matches:
+            raise TableError(f"the classes of {column.name} are {levels[0]!r} and {levels[1]!r}")
+        return levels[1 - matches[0]], levels[matches[0]]
+
+
+def get_target_kind(target: Target) -> TargetKind:
+    """Return the kind that reads new measurements of a trained model's `target`."""
+    return BinaryTarget() if target.classes else NumericTarget()
+
+
+def build_target(column: Column, **fields: object) -> Target:
+    """Return a model's description of the target that `column` declares, with further `fields`."""
+    declared_fields = column.model_dump(include=set(Target.model_fields) - {"levels"})
+    return Target(**declared_fields | fields)
+
+
+def _build_class_count_error(name: str, class_count: int) -> TableError:
+    if class_count < 2:
+        return TableError(f"{name} has one class only, or none: a risk score needs two")
+    return TableError(
+        f"Only binary classification is supported, and {name} has more than two classes. "
         f"{_UNKNOWN_CLASS_ADVICE}. "
-        "For a continuous target, name the condition to learn with a flag, such as '>20'"
+        "For a continuous target, name the condition to learn with a `flag`, such as '>20'"
     )
-    texts = to_string_array(cells).unique()[: MAX_LEVELS + 1].to_pylist()
-    if len(texts) > MAX_LEVELS:
-        raise TableError(too_many_classes)
-
-    na_tokens = {normalize_text(text) for text in texts if casefold_text(text) in NA_TOKENS}
-    unknown_codes = na_tokens.difference(["", *column.levels]).union(column.unknown_codes)
-    column = Column(name=column.name, levels=column.levels, unknown_codes=tuple(unknown_codes))
-    levels = column.levels or infer_levels(column, cells)
-    if len(levels) != 2:
-        raise TableError(too_few_classes if len(levels) < 2 else too_many_classes)
-    if positive is not None or not column.levels:
-        levels = _sort_positive_last(column.name, levels, positive)
-
-    feature = Feature(**dict(column) | {"type": "category", "levels": levels})
-    y = parse_categorical_column(feature, cells)
-    validate_values(feature, y, cells.index)
-    if len(np.unique(y[~np.isnan(y)])) < 2:
-        raise TableError(too_few_classes)
-    return (levels[0], levels[1]), y
-
-
-def _sort_positive_last(
-    name: str, levels: tuple[str, ...], positive: str | None
-) -> tuple[str, ...]:
-    if positive is None:
-        return tuple(sorted(levels, key=_rank_class))
-    matches = NameIndex(levels, normalize_level).find(positive)
-    if not matches:
-        raise TableError(f"the classes of {name} are {levels[0]!r} and {levels[1]!r}")
-    return levels[1 - matches[0]], levels[matches[0]]
 
 
 def _rank_class(level: str) -> int:

@@ -1,114 +1,168 @@
-"""The raw input of training: features, target, groups and schema."""
+"""The input of training: a whole table, and the role of each of its columns."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, Self
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
 
 import pandas as pd
 
-from barocard_scoring.errors import TableError
-from barocard_scoring.models.base import Model
-from barocard_scoring.models.flag import Flag
-from barocard_scoring.schema.columns import Bounds, Schema
+from barocard_scoring.errors import ModelError, TableError
+from barocard_scoring.models.base import NOTICE, Model
+from barocard_scoring.schema.columns import SCHEMA_FILE, Bounds, Column, Schema
 from barocard_scoring.schema.parsing import NA_TOKENS
-from barocard_scoring.tabular.dataframe_parsing import find_columns, to_string_array
-from barocard_scoring.utils.name_matching import NameIndex, casefold_text, normalize_level
-from barocard_training.data.groups import GroupChoice, list_measurements, select_group_column
+from barocard_scoring.tabular.dataframe_parsing import get_column, to_string_array
+from barocard_scoring.utils.name_matching import (
+    NameIndex,
+    casefold_text,
+    normalize_level,
+    normalize_text,
+)
+from barocard_training.data.diagnostics import warn_training
+from barocard_training.data.groups import GroupChoice, find_model_group
+
+MAX_INSPECTED_LEVELS = 50
+
+SchemaLike = str | Path | dict[str, Any] | Schema | None
 
 
-class InputChecks(NamedTuple):
-    """How `make_cohort` guards against repeated patients, leaks and sentinels."""
-
-    infer_groups: bool = True
-    """Whether to detect a column of patient identifiers, and identical rows."""
-    reject_leaks: bool = False
-    """Whether a feature that determines the target is an error, and not a notice on the model."""
-    flag: Flag | None = None
-    """A condition on the target, which a feature must not determine either."""
-    required: Sequence[str] = ()
-    """Features that the user asked for, which are never rejected as leaks."""
-    accepted_ranges: Mapping[str, Bounds] = {}
-    """For each name, a range without sentinels, which replaces the declared limits as such."""
-
-
-class TrainingInput(NamedTuple):
-    """The positional arguments of `make_cohort`."""
+@dataclass(frozen=True)
+class TrainingInput:
+    """A table and the roles of its columns, which `prepare_cohort` turns into a cohort."""
 
     table: pd.DataFrame
-    target: pd.Series
-    groups: pd.Series | None
-    schema: Schema
-    checks: InputChecks = InputChecks()
+    target: str
+    group: GroupChoice = None
+    """The column that identifies each row's patient. None detects it, and False declines that."""
+    schema: Schema = field(default_factory=Schema)
+    features: Sequence[str] | None = None
+    """The candidate features. By default, every column without another role. A feature that the
+    caller names is not rejected as a leak."""
+    ignore: Sequence[str] = ()
+    """Columns that are no features. A name applies to every column that has it."""
+    accepted_ranges: Mapping[str, Bounds] = field(default_factory=dict)
+    """For each name, a range without sentinels, which replaces the declared limits as such."""
 
     @classmethod
-    def split(
-        cls,
-        table: pd.DataFrame,
-        target: str,
-        group: GroupChoice,
-        schema: Schema,
-        only: Sequence[str] | None = None,
-        ignore: Sequence[str] = (),
-        checks: InputChecks | None = None,
+    def from_arrays(
+        cls, X: pd.DataFrame, y: Any, groups: Any = None, schema: SchemaLike = None
     ) -> Self:
-        """Split a whole table into features, target and groups.
+        """Join scikit-learn's separate arguments into one table. Rows are matched by position.
+
+        `groups` is an array of patients, None to detect them in `X`, or False to decline that.
+        """
+        features = list(map(str, X.columns))
+        table, target = _append_column(X, pd.Series(y), "target")
+        if table is X:
+            warn_training(f"{target} is the target, and is left out of the features")
+        if groups is not None and groups is not False:
+            table, groups = _append_column(table, pd.Series(groups), "group")
+        return cls(table, target, groups, read_schema(schema), features)
+
+    @classmethod
+    def from_model(
+        cls,
+        model: Model,
+        table: pd.DataFrame,
+        target: str | None = None,
+        group: GroupChoice = None,
+        schema: Schema | None = None,
+    ) -> Self:
+        """Describe `table` as `model` does: its target, group, declarations and features.
 
         Parameters
         ----------
+        model : Card or ImageModel
+            The model to retrain, refit or validate.
         table : DataFrame
-            All columns.
-        target : str
-            The name of the target column.
-        group : str, False or None
-            The column that identifies each row's patient. None detects it among all columns,
-            the ignored ones included, and False makes every row a separate patient.
-        schema : Schema
-            Entries for the columns that are dropped here are removed from it.
-        only : sequence of str, optional
-            The names of the features, which may include `group`. By default, all other columns.
-        ignore : sequence of str, optional
-            The names of columns to drop. A name drops every column that has it.
-        checks : InputChecks, optional
-            Settings for `make_cohort`.
+            The new table.
+        target, group : str, optional
+            Names that replace the model's.
+        schema : Schema, optional
+            The table's own schema, which extends the model's declarations.
         """
-        header = list(map(str, table.columns))
-        [target_index] = find_columns(header, [target])
-        group_name = select_group_column(table, group, [target, *list_measurements(schema)])
-        group_indices = find_columns(header, [group_name]) if group_name else []
-        excluded_indices = _find_all_columns(header, ignore)
-        if target_index in (*group_indices, *excluded_indices):
-            raise TableError("the target cannot also be the group, or be ignored")
-        if group and only is None:
-            excluded_indices.update(group_indices)
-
-        requested_indices = range(len(header)) if only is None else find_columns(header, only)
-        feature_indices = [
-            index
-            for index in dict.fromkeys(requested_indices)
-            if index != target_index and index not in excluded_indices
-        ]
-        used_indices = {*feature_indices, target_index}
-        dropped = NameIndex(name for index, name in enumerate(header) if index not in used_indices)
-        columns = [column for column in schema.columns if not dropped.find(column.name)]
+        target = target or model.target.name
         return cls(
-            table.iloc[:, feature_indices],
-            table.iloc[:, target_index],
-            table.iloc[:, group_indices[0]] if group_indices else None,
-            schema.model_copy(update={"columns": columns}),
-            (checks or InputChecks())._replace(infer_groups=group is not False),
+            table,
+            target,
+            find_model_group(model, table) if group is None else group,
+            build_model_schema(model, target, schema),
+            [feature.name for feature in model.features],
+            accepted_ranges=_find_accepted_ranges(model, schema),
         )
+
+    @property
+    def target_cells(self) -> pd.Series:
+        """The raw target."""
+        return get_column(self.table, self.target)
 
     @property
     def has_two_classes(self) -> bool:
         """Whether the target has exactly two distinct values, excluding unknown ones."""
-        texts = to_string_array(self.target).unique()[:50].to_pylist()
+        texts = to_string_array(self.target_cells).unique()[:MAX_INSPECTED_LEVELS].to_pylist()
         declared_names = NameIndex(column.name for column in self.schema.columns)
-        for index in declared_names.find(str(self.target.name)):
+        for index in declared_names.find(self.target):
             texts = [text for text in texts if not self.schema.columns[index].is_unknown_code(text)]
         levels = {normalize_level(text) for text in texts if casefold_text(text) not in NA_TOKENS}
         return len(levels) == 2
 
 
-def find_accepted_ranges(model: Model, table_schema: Schema | None) -> dict[str, Bounds]:
+def read_schema(schema: SchemaLike) -> Schema:
+    """Load a schema from a path or a dictionary. None yields an empty schema."""
+    if isinstance(schema, str | Path):
+        return Schema.read(schema)
+    return Schema.from_dict(schema or {}, "schema")
+
+
+def find_table_schema(table_path: Path) -> Schema | None:
+    """Read the `schema.json` in a table's directory, if there is one."""
+    schema_path = table_path.parent / SCHEMA_FILE
+    if not schema_path.is_file():
+        return None
+    warn_training(f"using {schema_path}")
+    return Schema.read(schema_path)
+
+
+def build_model_schema(model: Model, target: str, table_schema: Schema | None) -> Schema:
+    """Return the model's columns as a schema, extended by the other columns of `table_schema`.
+
+    Raises ModelError if the two declare different units for a column.
+    """
+    target_feature = model.target_feature.model_copy(update={"name": target})
+    columns = [to_declaration(feature) for feature in (*model.features, target_feature)]
+    # A published card's notice describes its own cohort, so only a trained model's is inherited.
+    notice = model.notice if model.provenance.data_sha256 and model.notice != NOTICE else None
+    if table_schema is None:
+        return Schema(columns=tuple(columns), synthetic=model.provenance.synthetic, notice=notice)
+
+    model_names = NameIndex(column.name for column in columns)
+    for table_column in table_schema.columns:
+        for index in model_names.find(table_column.name):
+            columns[index] = _merge_columns(columns[index], table_column)
+    columns += [column for column in table_schema.columns if not model_names.find(column.name)]
+    notice = table_schema.notice or notice
+    return table_schema.model_copy(update={"columns": columns, "notice": notice})
+
+
+def to_declaration(feature: Column) -> Column:
+    """Return the fields of `feature` that a schema holds."""
+    return Column(**feature.model_dump(include=set(Column.model_fields)))
+
+
+def _merge_columns(model_column: Column, table_column: Column) -> Column:
+    """Return `model_column` with the `unknown_codes` and `codes` of both."""
+    units = model_column.unit, table_column.unit
+    if None not in units and model_column.unit != table_column.unit:
+        raise ModelError(
+            f"the model and the table's schema give {table_column.name} other units: "
+            f"{model_column.unit} and {table_column.unit}"
+        )
+    unknown_codes = tuple(dict.fromkeys([*model_column.unknown_codes, *table_column.unknown_codes]))
+    codes = tuple(dict.fromkeys([*model_column.codes, *table_column.codes]))
+    return model_column.model_copy(update={"unknown_codes": unknown_codes, "codes": codes})
+
+
+def _find_accepted_ranges(model: Model, table_schema: Schema | None) -> dict[str, Bounds]:
     """Return the ranges without sentinels for retraining or refitting `model`.
 
     The model's limits may be derived ones, wide enough to include a 999. So only the range that it
@@ -123,8 +177,17 @@ def find_accepted_ranges(model: Model, table_schema: Schema | None) -> dict[str,
     return ranges
 
 
-def _find_all_columns(header: Sequence[str], names: Sequence[str]) -> set[int]:
-    """Return the index of every column that has one of `names`, each of which must exist."""
-    header_index = NameIndex(header)
-    find_columns(header, [name for name in names if not header_index.find(name)])
-    return {index for name in names for index in header_index.find(name)}
+def _append_column(table: pd.DataFrame, cells: pd.Series, role: str) -> tuple[pd.DataFrame, str]:
+    """Return a table that has `cells`, and their column's name. `role` is the default name."""
+    if len(cells) != len(table):
+        raise TableError(f"the table has {len(table)} rows, but the {role} {len(cells)}")
+
+    names = [normalize_text(str(name)) for name in table.columns]
+    name = normalize_text("" if cells.name is None else str(cells.name)) or role
+    if name in names:
+        if to_string_array(table.iloc[:, names.index(name)]).equals(to_string_array(cells)):
+            return table, name
+        name = role  # a Series that is computed from a column inherits its name
+    while name in names:
+        name += "_"
+    return pd.concat([table, cells.set_axis(table.index).rename(name)], axis="columns"), name

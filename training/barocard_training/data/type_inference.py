@@ -27,10 +27,11 @@ from barocard_training.data.column_heuristics import (
     has_too_many_levels,
     is_named_identifier,
 )
-from barocard_training.data.diagnostics import warn_training
+from barocard_training.data.diagnostics import ColumnError, warn_training
 from barocard_training.numerics.rounding import round_directed
 
 LIMIT_FACTOR = 5
+MAX_PROPOSED_CODES = 5
 BOOLEAN_LEVELS = ("false", "true")
 
 ColumnType = Literal["number", "binary", "category"]
@@ -108,6 +109,25 @@ def validate_values(feature: Feature, values: FloatArray, row_labels: pd.Index) 
         raise TableError(f"in {rows}, {issue.message}")
 
 
+def build_text_error(column: Column, cells: pd.Series, numbers: FloatArray) -> ColumnError:
+    """Return the error for a column of `numbers` in which some `cells` are text.
+
+    A few words such as "not done" are proposed as unknown codes. Text such as "<0.1" is a value.
+    """
+    is_text = numbers == INVALID
+    texts = set(map(normalize_text, to_string_array(cells[is_text]).unique().to_pylist()))
+    proposal = None
+    if len(texts) <= MAX_PROPOSED_CODES and not re.search(r"\d", "".join(texts)):
+        unknown_codes = (*column.unknown_codes, *sorted(texts))
+        proposal = column.model_copy(update={"unknown_codes": unknown_codes})
+    return ColumnError(
+        f"{column.name} holds numbers, but text in {format_row_numbers(cells.index, is_text)}",
+        "If that text means unknown, list it in the schema's unknown_codes; if the column is a "
+        "category, declare its type; or correct those cells",
+        proposal,
+    )
+
+
 def to_canonical_array(values: FloatArray) -> FloatArray:
     """Return encoded values in which equal values have equal bytes, with infinity for NaN."""
     if values.dtype == np.int8:
@@ -170,7 +190,7 @@ def _infer_type(column: Column, cells: pd.Series, numbers: FloatArray) -> Column
         return _infer_numeric_type(column.name, numbers[np.isfinite(numbers)])
     if is_numeric_dtype(cells) and not is_bool_dtype(cells):
         return "number"  # it holds an infinity, which validation rejects
-    _check_text_column(column.name, cells, numbers)
+    _check_text_column(column, cells, numbers)
     return "category"
 
 
@@ -183,8 +203,9 @@ def _infer_numeric_type(name: str, numbers: FloatArray) -> ColumnType:
     return "binary" if set(distinct[:3]) in ({0, 1}, {1}) else "number"
 
 
-def _check_text_column(name: str, cells: pd.Series, numbers: FloatArray) -> None:
+def _check_text_column(column: Column, cells: pd.Series, numbers: FloatArray) -> None:
     """Raise unless a column that contains text is a category."""
+    name = column.name
     is_text = numbers == INVALID
     text_count = int(is_text.sum())
     texts = set(map(casefold_text, to_string_array(cells[is_text]).unique()[:10_000].to_pylist()))
@@ -199,12 +220,7 @@ def _check_text_column(name: str, cells: pd.Series, numbers: FloatArray) -> None
     is_measurement = distinct_number_count > 10 and number_count >= text_count / 9
     has_stray_text = text_count < number_count and text_count <= max(2, number_count / 9)
     if (is_measurement or has_stray_text) and not texts <= {"true", "false"}:
-        advice = (
-            "If that text means unknown, list it in the schema's unknown_codes; if the column is "
-            "a category, declare its type; or correct those cells, or --ignore the column"
-        )
-        rows = format_row_numbers(cells.index, is_text)
-        raise TableError(f"{name} holds numbers, but text in {rows}. {advice}")
+        raise build_text_error(column, cells, numbers)
 
     if has_too_many_levels(len(texts), text_count):
         raise UnusableColumnError("looks like free text or an identifier")

@@ -3,6 +3,7 @@
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from math import nan
 from typing import Any, NamedTuple
 
@@ -14,15 +15,15 @@ from barocard_scoring.models.base import Scores
 from barocard_scoring.models.flag import Flag
 from barocard_scoring.schema.parsing import FloatArray
 from barocard_scoring.utils.progress import track_progress
-from barocard_training.base_estimator import SchemaLike, read_schema
 from barocard_training.classification import SECOND_CLASS_FLAG
 from barocard_training.config import TrainingConfig
 from barocard_training.data.cohort import Cohort
 from barocard_training.data.folds import FOLD_COUNT, assign_folds
-from barocard_training.data.training_input import InputChecks, TrainingInput
+from barocard_training.data.preparation import prepare_cohort
+from barocard_training.data.training_input import SchemaLike, TrainingInput, read_schema
 from barocard_training.evaluation.baselines import make_baselines
 from barocard_training.evaluation.comparison_result import COLUMN_LABELS, Comparison
-from barocard_training.methods import build_cohort, fit_cards, make_config
+from barocard_training.methods import fit_cards, make_config
 from barocard_training.statistics.metrics import WeightedMetrics
 
 METHODS = ("regscore", "riskscore", "ics")
@@ -46,6 +47,7 @@ def compare(
     method: str | None = None,
     rules: Sequence[int] | None = None,
     flag: str | None = None,
+    ignore: Sequence[str] = (),
     schema: SchemaLike = None,
     folds: int = FOLD_COUNT,
     seed: int = 0,
@@ -56,9 +58,10 @@ def compare(
     ----------
     X : DataFrame
         The candidate features.
-    y : array-like of shape (rows,)
-        The target.
-    groups : array-like of shape (rows,) or False, optional
+    y : array-like of shape (rows,), or str
+        The target, or the name of its column in `X`. With a name, `groups` is a name too, and the
+        table is checked as by `train`.
+    groups : array-like of shape (rows,), str or False, optional
         Each row's patient. No patient is split between folds. By default, an identifier among
         the columns of `X` is detected, as in training. False declines that.
     method : {"regscore", "riskscore", "ics"}, optional
@@ -68,6 +71,8 @@ def compare(
         The sizes of the cards: by default 5, 20 and 50 for RegScore, and 5 and 10 for RiskScore.
     flag : str, optional
         A condition on a numeric target, such as ">20".
+    ignore : sequence of str, optional
+        Columns of `X` to leave out.
     schema : Schema, dict or path, optional
         Declarations of the columns.
     folds : int, default=5
@@ -91,12 +96,13 @@ def compare(
     if rules is not None and not len(rules):
         raise ModelError("rules must hold at least one card size")
 
-    group_cells = None if groups is None or groups is False else pd.Series(groups)
-    checks = InputChecks(infer_groups=groups is not False)
-    training_input = TrainingInput(X, pd.Series(y), group_cells, read_schema(schema), checks)
+    if isinstance(y, str):
+        training_input = TrainingInput(X, y, groups, read_schema(schema), ignore=ignore)
+    else:
+        training_input = replace(TrainingInput.from_arrays(X, y, groups, schema), ignore=ignore)
     classify = method != "regscore" if method else not flag and training_input.has_two_classes
     configs = _make_card_configs(classify, rules, flag, seed)
-    cohort = build_cohort(training_input, next(iter(configs.values())))
+    cohort = prepare_cohort(training_input, next(iter(configs.values())).cohort_requirements)
     condition = Flag.parse(flag) if flag else None
     if classify and not condition:
         condition = SECOND_CLASS_FLAG

@@ -7,17 +7,13 @@ import pandas as pd
 
 from barocard_scoring.errors import TableError
 from barocard_scoring.models.base import Model
-from barocard_scoring.schema.parsing import FloatArray
-from barocard_scoring.tabular.dataframe_parsing import find_columns
-from barocard_scoring.tabular.labeled_predictions import (
+from barocard_training.data.groups import GroupChoice
+from barocard_training.data.labeled_rows import select_labeled_rows
+from barocard_training.evaluation.distributions import is_training_table
+from barocard_training.evaluation.labeled_predictions import (
     LabeledPredictions,
-    find_group_column,
     predict_with_targets,
 )
-from barocard_scoring.utils.number_text import format_number
-from barocard_training.data.groups import GroupChoice, encode_groups, select_group_column
-from barocard_training.data.sentinels import find_sentinels
-from barocard_training.evaluation.distributions import is_training_table
 from barocard_training.evaluation.paired import compare_paired
 from barocard_training.evaluation.result import Evaluation
 from barocard_training.evaluation.sample import PredictionSample
@@ -71,12 +67,8 @@ def evaluate(
     >>> result.figures.loc["auc", ["value", "low", "high"]]  # doctest: +SKIP
     """
     by = [by] if isinstance(by, str) else by
-    group = find_patient_column(model, table, group, [target or model.target.name, *by])
-    groups = None
-    if group:
-        groups = encode_groups(table.iloc[:, find_columns(list(table.columns), [group])[0]])
-    labeled = predict_with_targets(model, table, target)
-    _check_target_sentinels(model, labeled.y, target or model.target.name)
+    table, y, groups, _ = select_labeled_rows(model, table, target, group, by)
+    labeled = predict_with_targets(model, table, y)
     rejection_reasons = labeled.errors.value_counts().to_dict()
     if labeled.is_usable.sum() < 2:
         reason = f": {next(iter(rejection_reasons))}" if rejection_reasons else ""
@@ -89,7 +81,7 @@ def evaluate(
 
     comparison = None
     if against is not None:
-        other_scores = predict_with_targets(against, table, target or model.target.name).scores
+        other_scores = predict_with_targets(against, table, y).scores
         other_is_apparent = is_training_table(against, table, labeled.y)
         comparison = compare_paired(model, sample, against, other_scores, other_is_apparent, seed)
     return Evaluation(
@@ -103,30 +95,6 @@ def evaluate(
         rejection_reasons={str(reason): count for reason, count in rejection_reasons.items()},
         against=comparison,
     )
-
-
-def find_patient_column(
-    model: Model, table: pd.DataFrame, group: GroupChoice, other_columns: Sequence[str]
-) -> str | None:
-    """Return `group`, or else the training's group column, or else a detected identifier.
-
-    Neither the model's inputs nor `other_columns` are detected as one.
-    """
-    if group is None:
-        group = find_group_column(model, table)
-    return select_group_column(table, group, [*model.columns, *other_columns])
-
-
-def _check_target_sentinels(model: Model, y: FloatArray, name: str) -> None:
-    """Raise a `TableError` if the measurements hold a code such as 999, and have no limits."""
-    if model.target.limits:
-        return
-    if sentinels := find_sentinels(y[np.isfinite(y)], name):
-        raise TableError(
-            f"{name} holds {', '.join(map(format_number, sentinels))}, far from its other values, "
-            "which looks like a code for unknown. If it is one, empty those cells. If it is a "
-            'measurement, give the "target" in model.json "limits" that include it'
-        )
 
 
 def _count_rows(labeled: LabeledPredictions) -> dict[str, int]:

@@ -10,12 +10,11 @@ from scipy.special import stdtr
 from barocard_scoring.errors import TableError
 from barocard_scoring.models.base import Model
 from barocard_scoring.schema.parsing import FloatArray
-from barocard_scoring.tabular.labeled_predictions import (
-    find_group_column,
-    find_groups,
+from barocard_training.data.groups import GroupChoice, find_model_group
+from barocard_training.data.labeled_rows import select_labeled_rows
+from barocard_training.evaluation.labeled_predictions import (
     predict_with_targets,
 )
-from barocard_training.data.groups import GroupChoice
 
 SIGNIFICANCE_LEVEL = 0.05
 MIN_PATIENT_COUNT = 10
@@ -33,14 +32,16 @@ def find_performance_regressions(
     TableError
         If fewer than MIN_PATIENT_COUNT patients have a target value and both estimates.
     """
-    before = predict_with_targets(old, table)
-    after = predict_with_targets(new, table, old.target.name)
+    if group is None:
+        group = find_model_group(old, table) or find_model_group(new, table)
+    table, measurements, groups, _ = select_labeled_rows(old, table, None, group, new.columns)
+    before = predict_with_targets(old, table, measurements)
+    after = predict_with_targets(new, table, measurements)
     lost_count = int(np.sum(before.is_usable & ~after.is_usable))
     if lost_count:
         yield f"it gives no estimate for {lost_count:,} row(s) of the table that have one now"
 
     is_paired = before.is_usable & after.is_usable
-    groups = find_groups(new, table, group or find_group_column(old, table))
     patient_ids = np.flatnonzero(is_paired) if groups is None else groups[is_paired]
     patients, patient_indices = np.unique(patient_ids, return_inverse=True)
     if len(patients) < MIN_PATIENT_COUNT:

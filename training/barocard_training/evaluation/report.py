@@ -15,9 +15,9 @@ from barocard_scoring.errors import ModelError, TableError
 from barocard_scoring.models.base import Model
 from barocard_scoring.rendering.html import render_template
 from barocard_scoring.rendering.tables import DisplayTable
-from barocard_scoring.tabular.labeled_predictions import read_target
 from barocard_scoring.utils.name_matching import NameIndex
 from barocard_training.data.groups import GroupChoice
+from barocard_training.data.labeled_rows import select_labeled_rows
 from barocard_training.evaluation.distributions import build_distribution_tables, encode_columns
 from barocard_training.evaluation.evaluate import evaluate
 from barocard_training.evaluation.plots import performance, training
@@ -96,7 +96,8 @@ def report(
         by = by or get_default_subgroup_columns(model, table)
         evaluation = evaluate(model, table, target=target, group=group, by=by, against=against)
         if evaluation.kind != "apparent":
-            columns = encode_columns(model, table, read_target(model, table, target))
+            rows = select_labeled_rows(model, table, target, group=False)
+            columns = encode_columns(model, rows.table, rows.y)
 
     sections = list(_build_performance_sections(evaluation, validation))
     if validation:

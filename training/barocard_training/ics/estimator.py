@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 from barocard_training.base_classifier import CardClassifier
-from barocard_training.base_estimator import SchemaLike
+from barocard_training.data.preparation import prepare_cohort
+from barocard_training.data.training_input import SchemaLike
 from barocard_training.ics.config import IcsConfig
 from barocard_training.ics.train import train_cards
 
@@ -103,7 +104,7 @@ class IntervalCodedScore(CardClassifier):
         """
         config = self._build_config(IcsConfig)
         training_input = self._validate_training_input(X, y, groups)
-        cohort = config.build_cohort(training_input)
+        cohort = prepare_cohort(training_input, config.cohort_requirements)
         self._set_card(train_cards(cohort, config)[0], training_input, cohort)
         self.effects_ = [term.features for term in self.card_.terms]
         return self

@@ -12,15 +12,15 @@ from barocard_scoring.models.base import Model
 from barocard_scoring.models.card import Card
 from barocard_scoring.schema.columns import Schema
 from barocard_scoring.schema.parsing import FloatArray
-from barocard_scoring.tabular.labeled_predictions import find_group_column
 from barocard_training.config import TrainingConfig
-from barocard_training.data.cohort import make_cohort
 from barocard_training.data.diagnostics import warn_training
 from barocard_training.data.groups import GroupChoice
-from barocard_training.data.training_input import InputChecks, TrainingInput, find_accepted_ranges
+from barocard_training.data.preparation import CohortRequirements, prepare_cohort
+from barocard_training.data.target import get_target_kind
+from barocard_training.data.training_input import TrainingInput
 from barocard_training.evaluation.distributions import is_training_table
 from barocard_training.fitting.finalize import attach_provenance
-from barocard_training.methods import build_retraining_schema, get_method, get_retraining_settings
+from barocard_training.methods import get_method, get_retraining_settings
 from barocard_training.numerics.rounding import round_significant
 from barocard_training.refit.base import Refitter
 from barocard_training.refit.linear import LinearRefitter
@@ -88,7 +88,7 @@ def refit(
         If `table` cannot be trained on.
     """
     if not isinstance(card, Card) or not card.terms:
-        raise ModelError("only a card with rules can be refitted: train again with --like")
+        raise ModelError("only a card with rules can be refitted: train again with `like`")
     if flag and card.target.classes:
         raise ModelError(f"this card is for {card.condition}, and a flag is for a numeric target")
     if update not in UPDATE_CHOICES:
@@ -108,15 +108,9 @@ def refit(
         {"flag": condition, "sensitivity": sensitivity, "cutoff": cutoff, "seed": seed}, "refit"
     )
 
-    training_input = TrainingInput.split(
-        table,
-        target or card.target.name,
-        find_group_column(card, table) if group is None else group,
-        build_retraining_schema(card, schema, target),
-        card.columns,
-        checks=InputChecks(accepted_ranges=find_accepted_ranges(card, schema)),
-    )
-    cohort = make_cohort(*training_input, two_classes=bool(card.target.classes), keep_constant=True)
+    training_input = TrainingInput.from_model(card, table, target, group, schema)
+    requirements = CohortRequirements(get_target_kind(card.target), keep_constant=True)
+    cohort = prepare_cohort(training_input, requirements)
 
     refitter = REFITTER_CLASSES[card.link](card, cohort, config, step)
     selected = refitter.select_update() if update == "auto" else refitter.get_best_update(update)

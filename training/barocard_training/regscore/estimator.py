@@ -6,8 +6,9 @@ from typing import Any, Self
 from sklearn.base import RegressorMixin
 
 from barocard_scoring.schema.parsing import FloatArray
-from barocard_training.base_estimator import SchemaLike, TableEstimator
-from barocard_training.data.cohort import make_cohort
+from barocard_training.base_estimator import TableEstimator
+from barocard_training.data.preparation import prepare_cohort
+from barocard_training.data.training_input import SchemaLike
 from barocard_training.regscore.config import RegScoreConfig
 from barocard_training.regscore.train import train_cards
 
@@ -130,7 +131,8 @@ class RegScore(RegressorMixin, TableEstimator):  # type: ignore[misc]
         self
         """
         config = self._build_config(RegScoreConfig)
-        cohort = make_cohort(*self._validate_training_input(X, y, groups))
+        training_input = self._validate_training_input(X, y, groups)
+        cohort = prepare_cohort(training_input, config.cohort_requirements)
         self.pool_ = train_cards(cohort, config)
         self.model_ = self.card_ = self.pool_[0]
         self.schema_ = cohort.schema

@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 from barocard_training.base_classifier import CardClassifier
-from barocard_training.base_estimator import SchemaLike
+from barocard_training.data.preparation import prepare_cohort
+from barocard_training.data.training_input import SchemaLike
 from barocard_training.riskscore.config import RiskScoreConfig
 from barocard_training.riskscore.train import train_cards
 
@@ -113,7 +114,7 @@ class RiskScore(CardClassifier):
         """
         config = self._build_config(RiskScoreConfig)
         training_input = self._validate_training_input(X, y, groups)
-        cohort = config.build_cohort(training_input)
+        cohort = prepare_cohort(training_input, config.cohort_requirements)
         self.pool_ = train_cards(cohort, config)
         self._set_card(self.pool_[0], training_input, cohort)
         return self

@@ -11,6 +11,7 @@ from barocard_scoring.models.image_model import Head
 from barocard_scoring.schema.columns import Name
 from barocard_training.config import TrainingConfig
 from barocard_training.data.binning import Bins
+from barocard_training.data.preparation import CohortRequirements
 
 
 class ArchitectureConfig(NamedTuple):
@@ -88,3 +89,8 @@ class TipConfig(TrainingConfig):
         if model.provenance.chosen.get("start") == "imagenet":
             settings["weights"] = "imagenet"
         return settings
+
+    @property
+    def cohort_requirements(self) -> CohortRequirements:
+        requirements = super().cohort_requirements
+        return requirements._replace(image_column=self.image, keep_unlabeled=self.pretrain)

@@ -11,7 +11,8 @@ from barocard_scoring.models.image_model import ImageModel
 from barocard_scoring.predictions.inference import infer
 from barocard_scoring.schema.parsing import FloatArray
 from barocard_scoring.tabular.image_column import ImageColumn
-from barocard_training.base_estimator import SchemaLike, TableEstimator
+from barocard_training.base_estimator import TableEstimator
+from barocard_training.data.training_input import SchemaLike
 from barocard_training.tip.cohort_images import CohortImages
 from barocard_training.tip.config import TipConfig
 from barocard_training.tip.entry_point import fit_images
@@ -137,9 +138,10 @@ class TIPRegressor(RegressorMixin, TableEstimator):  # type: ignore[misc]
         """
         checkpoints = Path(self.checkpoints) if self.checkpoints else None
         config = self._build_config(TipConfig)
-        self.model_, self.schema_ = fit_images(
+        self.model_, cohort = fit_images(
             self._validate_training_input(X, y, groups), config, checkpoints
         )
+        self.schema_ = cohort.schema
         return self
 
     def predict(self, X: Any) -> FloatArray:

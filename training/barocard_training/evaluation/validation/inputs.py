@@ -4,25 +4,27 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
 import pandas as pd
 
 from barocard_scoring.errors import TableError
 from barocard_scoring.models.card import Card
 from barocard_scoring.schema.columns import Schema
-from barocard_scoring.tabular.dataframe_parsing import find_columns
+from barocard_scoring.tabular.dataframe_parsing import find_columns, get_column
 from barocard_scoring.utils.name_matching import NameIndex
-from barocard_training.base_estimator import SchemaLike, read_schema
 from barocard_training.config import TrainingConfig
 from barocard_training.data.cohort import Cohort
 from barocard_training.data.diagnostics import warn_training
 from barocard_training.data.groups import GroupChoice
-from barocard_training.data.training_input import InputChecks, TrainingInput, find_accepted_ranges
-from barocard_training.evaluation.evaluate import find_patient_column
+from barocard_training.data.preparation import prepare_cohort
+from barocard_training.data.summary_rows import find_patient_rows
+from barocard_training.data.training_input import (
+    SchemaLike,
+    TrainingInput,
+    read_schema,
+    to_declaration,
+)
 from barocard_training.evaluation.subgroups import RowMasks, split_by_level
 from barocard_training.methods import (
-    build_cohort,
-    build_retraining_schema,
     get_method,
     get_retraining_settings,
     make_config,
@@ -52,36 +54,29 @@ def prepare_validation(
     schema: SchemaLike,
 ) -> ValidationInput:
     """Encode the rows that `card` accepts, with the candidate features of its training."""
+    target = target or card.target.name
+    declaration = to_declaration(card.target_feature)
+    row_indices = find_patient_rows(table, declaration, get_column(table, target))
+    table = table.iloc[row_indices]
     errors = card.predict(table)["error"]
     rejection_reasons = {str(reason): count for reason, count in errors.value_counts().items()}
-    accepted_indices = np.flatnonzero(errors.isna())
+    accepted_indices = row_indices[errors.isna().to_numpy()]
     if rejection_reasons and not len(accepted_indices):
         raise TableError(f"the card rejects every row: {next(iter(rejection_reasons))}")
 
-    target = target or card.target.name
     table_schema = _complete_schema(card, table, schema)
-    site_columns = [site] if site else []
-    other_columns = [target, *site_columns, *card.provenance.candidates]
-    training_input = TrainingInput.split(
-        table.iloc[accepted_indices],
-        target,
-        find_patient_column(card, table, group, other_columns) or False,
-        build_retraining_schema(card, table_schema, target),
-        only=_find_candidates(card, table),
-        ignore=[*ignore, *site_columns],
+    training_input = replace(
+        TrainingInput.from_model(
+            card, table[errors.isna().to_numpy()], target, group, table_schema
+        ),
+        features=_find_candidates(card, table),
+        ignore=[*ignore, site] if site else ignore,
     )
-    checks = InputChecks(
-        infer_groups=group is not False,
-        # Without recorded candidates, a column that training left out as a leak is offered again.
-        reject_leaks=not card.provenance.candidates,
-        flag=None if card.target.classes else card.flag,
-        required=card.columns,
-        accepted_ranges=find_accepted_ranges(card, table_schema),
-    )
-    training_input = training_input._replace(checks=checks)
-    candidate_names = list(map(str, training_input.table.columns))
+    ignored = NameIndex(training_input.ignore)
+    names = training_input.features or map(str, table.columns)
+    candidate_names = [name for name in names if not ignored.find(name)]
     config = make_config(get_method(card), get_retraining_settings(card, candidate_names))
-    cohort = build_cohort(training_input, config)
+    cohort = prepare_cohort(training_input, config.cohort_requirements)
     if group is None:
         _check_training_groups(card, cohort)
     cohort = replace(cohort, rows=accepted_indices[cohort.rows])
@@ -94,8 +89,8 @@ def _check_training_groups(card: Card, cohort: Cohort) -> None:
     if provenance.group and not cohort.group and cohort.compute_sha256() == provenance.data_sha256:
         raise TableError(
             f"training grouped these rows by {provenance.group!r}, which is not a column of the "
-            "table. Name the patient column with --group, or pass --no-group if every row is a "
-            "separate patient (in Python, pass group)"
+            "table. Name the patient column with `group`, or pass `group=False` if every row is a "
+            "separate patient"
         )
 
 

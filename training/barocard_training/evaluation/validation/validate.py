@@ -12,8 +12,8 @@ from barocard_scoring.errors import ModelError, TableError
 from barocard_scoring.models.base import Model
 from barocard_scoring.models.card import Card
 from barocard_scoring.settings import CPU_COUNT
-from barocard_training.base_estimator import SchemaLike
 from barocard_training.data.groups import GroupChoice
+from barocard_training.data.training_input import SchemaLike
 from barocard_training.evaluation.result import Evaluation, EvaluationKind
 from barocard_training.evaluation.subgroups import RowMasks, expand_masks, find_subgroups
 from barocard_training.evaluation.validation.inputs import (

@@ -1,0 +1,84 @@
+"""The rows, measurements and patients of a table on which a trained model is measured."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from barocard_scoring.errors import TableError
+from barocard_scoring.models.base import Model
+from barocard_scoring.schema.parsing import FloatArray
+from barocard_scoring.tabular.dataframe_parsing import get_column
+from barocard_training.data.diagnostics import ColumnError
+from barocard_training.data.groups import (
+    GroupChoice,
+    encode_groups,
+    find_model_group,
+    select_group_column,
+)
+from barocard_training.data.summary_rows import find_patient_rows
+from barocard_training.data.target import get_target_kind
+from barocard_training.data.training_input import to_declaration
+
+_ADVICE = (
+    "Empty the cells that mean unknown, or declare them among the unknown_codes, or within the "
+    'limits, of the "target" in model.json'
+)
+
+
+class LabeledRows(NamedTuple):
+    """A table without its summary rows. The arrays have one entry for each remaining row."""
+
+    table: pd.DataFrame
+    y: FloatArray
+    """The encoded target, with NaN where it is missing."""
+    groups: NDArray[np.intp] | None
+    """Each row's patient, or None if every row is another patient."""
+    group: str | None
+    """The name of the patient column."""
+
+
+def select_labeled_rows(
+    model: Model,
+    table: pd.DataFrame,
+    target: str | None = None,
+    group: GroupChoice = None,
+    other_columns: Sequence[str] = (),
+) -> LabeledRows:
+    """Select the rows, encode the target and find the patients, as `prepare_cohort` does.
+
+    Parameters
+    ----------
+    model : Card or ImageModel
+        The model, which declares the target.
+    table : DataFrame
+        The model's inputs and the measured target.
+    target : str, optional
+        The column of measurements, if its name differs from the model's target.
+    group : str or False, optional
+        The patient column. By default, the one that training used, or else a detected one.
+    other_columns : sequence of str, optional
+        Columns that are never detected as the patient column, such as those of subgroups.
+
+    Raises
+    ------
+    TableError
+        If a column is missing, or a measurement is invalid.
+    """
+    target = target or model.target.name
+    column = to_declaration(model.target_feature).model_copy(update={"name": target})
+    cells = get_column(table, target, ": it must hold what was measured")
+    row_indices = find_patient_rows(table, column, cells)
+    table, cells = table.iloc[row_indices], cells.iloc[row_indices]
+    try:
+        y = get_target_kind(model.target).encode(column, cells, table).y
+    except ColumnError as error:
+        raise TableError(f"{error.cause}. {_ADVICE}") from None
+
+    if group is None:
+        group = find_model_group(model, table)
+    name = select_group_column(table, group, [target, *model.columns, *other_columns])
+    groups = encode_groups(get_column(table, name)) if name else None
+    return LabeledRows(table, y, groups, name)
