@@ -23,7 +23,7 @@ from barocard_scoring.images.file_loading import list_image_files
 from barocard_scoring.images.locator import locate_ventricle
 from barocard_scoring.images.preprocessing import BLOOD_LEVEL, preprocess_image
 from barocard_scoring.images.segmentation import PIXEL_SPACING_MM, Segmentation
-from barocard_scoring.images.types import LATEST_LOCATOR
+from barocard_scoring.images.types import LATEST_LOCATOR, LOCATOR_NETWORK
 from barocard_scoring.models.network_inputs import encode_inputs
 from barocard_scoring.schema.parsing import extract_columns, parse_columns
 from common import get_data_directory, print_header, print_row, run_studies
@@ -75,7 +75,7 @@ class EagerSegmenter:
                 block[1] = torch.nn.Identity()
 
         graph = onnx.load(
-            files("barocard_scoring.images") / f"networks/{LATEST_LOCATOR}.onnx"
+            files("barocard_scoring.images") / f"networks/{LOCATOR_NETWORK}.onnx"
         ).graph
         parameters = {
             tensor.name: torch.nn.Parameter(torch.tensor(to_array(tensor)), requires_grad=False)

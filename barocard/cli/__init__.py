@@ -69,7 +69,13 @@ def _declare_global_options(
 def _reduce_garbage_collection() -> None:
     """Collect rarely. Collections during imports and at exit are a sixth of a short command."""
     gc.set_threshold(GC_ALLOCATION_THRESHOLD)
-    atexit.register(gc.freeze)  # so that shutdown does not traverse every object
+    atexit.register(_skip_final_collection)
+
+
+def _skip_final_collection() -> None:
+    """Stop shutdown from traversing every object, unless ONNX would report its own as leaked."""
+    if "onnx" not in sys.modules:
+        gc.freeze()
 
 
 def main() -> None:

@@ -19,6 +19,7 @@ from support.images import (
     make_dataset,
     make_enhanced_dicom,
     make_nifti,
+    make_sequence,
     make_series,
     preprocess_bytes,
     to_dicom_bytes,
@@ -85,6 +86,23 @@ def test_preprocess_many_long_sequences_exhaust_upload_budget(monkeypatch):
     content = insert_before_pixels(encode_sequence(PRIVATE_TAG, EMPTY_ITEM * 2000))
     with pytest.raises(ImageError, match="too many elements or sequence items"):
         preprocess_bytes([content] * 10)
+
+
+def test_preprocess_frames_of_enhanced_file_raise_upload_budget(monkeypatch):
+    monkeypatch.setattr(dicom_parsing, "MAX_UNITS_PER_UPLOAD", 0)
+    dataset = make_enhanced_dicom([-1, 0, 1])
+    for groups in dataset.PerFrameFunctionalGroupsSequence:
+        groups.ReferencedImageSequence = make_sequence(ReferencedFrameNumber=1) * 50
+        groups["ReferencedImageSequence"].is_undefined_length = True  # so that it is parsed
+    assert preprocess_bytes([dataset]).slice_count == 3
+
+
+def test_preprocess_files_without_pixels_cannot_claim_unlimited_frames():
+    dataset = make_dataset(np.zeros((2, 2), np.uint16), SOPClassUID=uid.ParametricMapStorage)
+    dataset.NumberOfFrames = file_loading.MAX_FRAMES
+    del dataset.PixelData
+    with pytest.raises(ImageError, match="limit of 20,000 frames"):
+        preprocess_bytes([dataset, dataset])
 
 
 def test_preprocess_deflated_dicom_is_rejected():

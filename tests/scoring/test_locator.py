@@ -83,6 +83,18 @@ def test_locator_held_out_phases_match_experts(column, held_out_results):
     assert held_out_results[column].mean() <= 1.0
 
 
+@pytest.mark.parametrize("path", ["dicom/SCD0000301", "nifti/SCD0000301_4d.nii.gz"])
+def test_locator_weak_contraction_systole_is_near_experts(path, data):
+    image = preprocess_image(list_image_files(data / "cine" / path), LOCATOR_CINE)
+    assert compute_cyclic_distance(image.frames.systole, 6) <= 2
+
+
+def test_first_locator_keeps_its_systole_for_stored_models(data):
+    settings = CINE.model_copy(update={"finder": "locator-1"})
+    paths = list_image_files(data / "cine/dicom/SCD0000301")
+    assert preprocess_image(paths, settings).frames.systole == 11
+
+
 def test_locator_single_slice_finds_phases(stack_path):
     content = transform_nifti(stack_path, lambda voxels: voxels[:, :, 5:6])
     frames = preprocess_bytes([content], LOCATOR_CINE).frames

@@ -28,6 +28,7 @@ from support.images import (
     FRAME_COUNT,
     MOTION_CINE,
     NORMAL,
+    SYSTOLE,
     assert_same_input,
     compress_dicom,
     make_dataset,
@@ -49,6 +50,7 @@ PRIVATE_CLASS = "1.3.12.2.1107.5.9.1"
 
 
 def make_numbered_series(number, depth=0, **options):
+    options = {"EchoTime": 1.5, "FlipAngle": 60} | options
     return make_series(depth, SeriesNumber=number, SeriesInstanceUID=f"1.2.3.{number}", **options)
 
 
@@ -218,6 +220,93 @@ def test_preprocess_repeated_slice_uses_later_acquisition(numbers):
     image = preprocess_bytes(make_stack(numbers) + repeat)
     assert (image.slice_count, image.frame_count) == (3, FRAME_COUNT)
     assert_same_input(image, preprocess_bytes(repeat))
+
+
+@pytest.mark.parametrize("depth", [0, 0.125, 0.5], ids=["same depth", "1 mm off", "between"])
+@pytest.mark.parametrize(
+    "protocol",
+    [
+        {"SequenceName": "*fl2d1_9grid"},
+        {"PulseSequenceName": "*fl2d1_9grid"},
+        {"SeriesDescription": "tagging"},
+        {"FlipAngle": 12},
+        {"EchoTime": 4},
+        {"InversionRecovery": "YES"},
+    ],
+    ids=str,
+)
+def test_preprocess_later_series_of_other_protocol_is_ignored(protocol, depth, reference):
+    other_series = make_numbered_series(9, depth, transform=mirror, **protocol)
+    image = preprocess_bytes(make_stack([1, 2, 3]) + other_series)
+    assert image.slice_count == 3
+    assert_same_input(image, reference)
+
+
+@pytest.mark.parametrize(
+    "shared_groups",
+    [
+        {"MRModifierSequence": make_sequence(InversionRecovery="YES")},
+        {"MRImagingModifierSequence": make_sequence(Tagging="GRID")},
+    ],
+    ids=["inversion", "tagging"],
+)
+def test_preprocess_enhanced_stack_with_preparation_pulse_is_ignored(shared_groups, reference):
+    cine, other = make_enhanced_dicom([-1, 0, 1]), make_enhanced_dicom([0, 1, 2])
+    other.SeriesInstanceUID = "1.2.9"
+    other.SharedFunctionalGroupsSequence[0].update(shared_groups)
+    assert_same_input(preprocess_bytes([cine, other]), reference)
+
+
+def test_preprocess_series_of_unknown_protocol_replaces_no_slice(reference):
+    stack = [dataset for depth in (-1, 0, 1) for dataset in make_series(depth, SeriesNumber=1)]
+    later_series = make_series(transform=mirror, SeriesNumber=9, SeriesInstanceUID="1.2.9")
+    assert_same_input(preprocess_bytes(stack + later_series), reference)
+
+
+def test_preprocess_slices_with_adapted_parameters_are_one_stack():
+    datasets = []
+    for depth in range(3):
+        protocol = {"SequenceName": f"*tfi2d1_{10 + depth}", "FlipAngle": 60 - 5 * depth}
+        datasets += make_numbered_series(1 + depth, depth, **protocol)
+    assert preprocess_bytes(datasets).slice_count == 3
+
+
+@pytest.mark.parametrize("series_number", [1, 9], ids=["same series", "new series"])
+@pytest.mark.parametrize("depth", [-0.875, 0.875, 1.25])
+def test_preprocess_displaced_repeat_is_not_another_slice(depth, series_number, reference):
+    image = preprocess_bytes(make_stack([1, 1, 1]) + make_numbered_series(series_number, depth))
+    assert image.slice_count == 3
+    assert_same_input(image, reference)
+
+
+def test_preprocess_thin_slices_stay_distinct():
+    depths = (0, 0.25, 0.5)
+    datasets = [dataset for depth in depths for dataset in make_series(depth, SliceThickness=2)]
+    assert preprocess_bytes(datasets).slice_count == 3
+
+
+@pytest.mark.parametrize("kind", ["phase in its own series", "phase from a GE scanner"])
+def test_preprocess_only_phase_images_are_rejected(kind):
+    with pytest.raises(ImageError, match="magnitude images"):
+        preprocess_bytes(UNRELATED_FILES[kind]())
+
+
+def test_preprocess_one_tie_in_trigger_times_is_ordered_by_instance_number(reference):
+    datasets = make_series()
+    datasets[SYSTOLE].TriggerTime = datasets[SYSTOLE + 1].TriggerTime
+    for index, dataset in enumerate(datasets):
+        dataset.InstanceNumber = index + 1
+    assert_same_input(preprocess_bytes(datasets[::-1]), reference)
+
+
+def test_preprocess_nifti_with_swapped_slice_and_time_axes_is_rejected(data):
+    with pytest.raises(ImageError, match="slice and time axes swapped"):
+        preprocess_image([data / "cases/cine_t_z_swapped.nii.gz"], CINE)
+
+
+def test_preprocess_nifti_with_unit_slice_spacing_matches_true_spacing(data):
+    image = preprocess_image([data / "cases/cine_z_spacing_1.nii.gz"], CINE)
+    assert_same_input(image, preprocess_image([data / "cases/cine_reference.nii.gz"], CINE))
 
 
 def test_preprocess_requested_series_overrides_repeated_slice(reference):

@@ -25,18 +25,17 @@ from barocard_scoring.images.dicom import DicomStudy
 from barocard_scoring.images.dicom_headers import (
     HEADER_TAGS,
     FrameHeader,
-    check_frame_count,
     check_same_patient,
     get_frame_count,
-    may_have_pixels,
     parse_frame_headers,
-    requires_pixels,
 )
 from barocard_scoring.images.dicom_parsing import (
     PER_FRAME_GROUPS_TAG,
     SHARED_GROUPS_TAG,
-    DicomParser,
     ParsingBudget,
+    may_have_pixels,
+    read_dicom_header,
+    requires_pixels,
 )
 from barocard_scoring.images.dicom_series import (
     drop_copies,
@@ -48,6 +47,7 @@ from barocard_scoring.images.file_loading import (
     MAX_FILES,
     ImageFile,
     check_file_count,
+    check_frame_count,
     select_image_files,
 )
 from barocard_scoring.images.preprocessing import translate_decoder_errors
@@ -112,8 +112,9 @@ def extract_files(
         for content_type, body in zip(content_types, bodies, strict=True):
             for content in _split_body(body, content_type):
                 with budget.meter_file():
-                    dataset = DicomParser(content, budget).read_attributes([_INSTANCE_UID_TAG])
-                content_by_uid[dataset.get("SOPInstanceUID")] = content
+                    header = read_dicom_header(content, budget, [_INSTANCE_UID_TAG])
+                if header:
+                    content_by_uid[header.dataset.get("SOPInstanceUID")] = content
 
     if not all(uid in content_by_uid for uid in expected_uids):
         raise PacsError("the PACS did not send every instance that its metadata lists")

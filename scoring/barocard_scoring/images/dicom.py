@@ -16,14 +16,18 @@ from barocard_scoring.images.cine import Cine, LazySlice, Pixels
 from barocard_scoring.images.dicom_headers import (
     HEADER_TAGS,
     FrameHeader,
-    check_frame_count,
     check_same_patient,
-    get_frame_count,
-    may_have_pixels,
     parse_frame_headers,
+)
+from barocard_scoring.images.dicom_parsing import (
+    PER_FRAME_GROUPS_TAG,
+    PIXEL_DATA_TAG,
+    SHARED_GROUPS_TAG,
+    ParsingBudget,
+    PixelDataLocation,
+    read_dicom_header,
     requires_pixels,
 )
-from barocard_scoring.images.dicom_parsing import DicomParser, ParsingBudget, PixelDataLocation
 from barocard_scoring.images.dicom_pixels import (
     PIXEL_TAGS,
     TRANSFORM_TAGS,
@@ -36,9 +40,11 @@ from barocard_scoring.images.dicom_timing import (
     get_trigger_times,
     sort_by_time,
 )
-from barocard_scoring.images.file_loading import LazyFile, check_pixel_count
+from barocard_scoring.images.file_loading import LazyFile, check_frame_count, check_pixel_count
 
 dicom_codecs.register_plugin()
+
+_SELECTION_TAGS = [*HEADER_TAGS, int(SHARED_GROUPS_TAG), int(PER_FRAME_GROUPS_TAG), PIXEL_DATA_TAG]
 
 
 class _OpenFile(NamedTuple):
@@ -97,33 +103,27 @@ class DicomStudy:
             return compute_pixel_aspect(self._open(header.file_index).attributes, header)
 
     def _add_file(self, file_index: int, budget: ParsingBudget) -> None:
-        parser = DicomParser(self._files[file_index].read(), budget)
-        is_optional = not requires_pixels(parser.sop_class)
-        if not may_have_pixels(parser.sop_class) or (is_optional and parser.is_deflated):
+        header = read_dicom_header(self._files[file_index].read(), budget, _SELECTION_TAGS)
+        if header is None:
             return
-
-        dataset = parser.read_attributes(HEADER_TAGS)
-        frame_count = get_frame_count(dataset)
-        check_frame_count(len(self._headers) + frame_count)
-        budget.add_frames(frame_count)
-        dataset.update(parser.read_functional_groups())
-
-        location = parser.locate_pixel_data()
+        dataset, location = header.dataset, header.pixel_data
+        is_optional = not requires_pixels(header.sop_class)
         if location is None:
             # Without any attribute, the file may be truncated within the UID of its class.
             is_non_image = is_optional and len(dataset) > 0 and "BitsAllocated" not in dataset
-            if is_non_image or parser.sop_class == uid.ParametricMapStorage:
+            if is_non_image or header.sop_class == uid.ParametricMapStorage:
                 return  # such as a vendor's own kind of report, or a map in FloatPixelData
             raise ImageError("has a DICOM file that is truncated, or has no pixel data")
         if is_optional and (location.length == 0 or "Rows" not in dataset):
             return  # its pixel data is not an image
 
-        headers = parse_frame_headers(dataset, file_index, parser.transfer_syntax, budget)
+        headers = parse_frame_headers(dataset, file_index, header.transfer_syntax, budget)
         first_header = (self._headers or headers)[0]
         check_same_patient(first_header, headers[0])
         if headers[0].study_uid != first_header.study_uid:
             raise ImageError("holds the files of more than one study")
         self._headers += headers
+        check_frame_count(len(self._headers))
         self._pixel_locations[file_index] = location
 
     def _read_cine(
@@ -156,8 +156,9 @@ class DicomStudy:
             self._open_file = None  # release the previous file before reading the next
             content = self._files[file_index].read()
             tags = PIXEL_TAGS + TRANSFORM_TAGS if self._apply_transforms else PIXEL_TAGS
-            attributes = DicomParser(content, ParsingBudget()).read_attributes(tags)
-            self._open_file = _OpenFile(file_index, content, attributes)
+            header = read_dicom_header(content, ParsingBudget(), tags)
+            assert header  # only images have frames
+            self._open_file = _OpenFile(file_index, content, header.dataset)
         return self._open_file
 
     def _decode_stored_values(self, file: _OpenFile, header: FrameHeader) -> Any:

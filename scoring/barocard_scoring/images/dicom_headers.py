@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -10,8 +10,7 @@ from pydicom import Dataset
 from pydicom.datadict import dictionary_VR
 from pydicom.dataelem import RawDataElement, convert_raw_data_element
 from pydicom.multival import MultiValue
-from pydicom.tag import BaseTag, Tag
-from pydicom.uid import UID
+from pydicom.tag import Tag
 
 from barocard_scoring.errors import ImageError
 from barocard_scoring.images.dicom_parsing import (
@@ -20,9 +19,8 @@ from barocard_scoring.images.dicom_parsing import (
     ParsingBudget,
     read_sequence_items,
 )
-from barocard_scoring.images.file_loading import MAX_FILES
+from barocard_scoring.images.file_loading import check_frame_count
 
-MAX_FRAMES = 4 * MAX_FILES
 MAX_VALUE_BYTES = 512
 
 # The attributes that can order frames in time, best first.
@@ -43,7 +41,16 @@ _TOP_LEVEL_KEYWORDS = [
     "SOPInstanceUID",
     "ImageType",
     "SequenceName",
+    "PulseSequenceName",
+    "SeriesDescription",
     "ScanningSequence",
+    "SequenceVariant",
+    "ScanOptions",
+    "EchoTime",
+    "FlipAngle",
+    "InversionRecovery",
+    "Tagging",
+    "SliceThickness",
     "LossyImageCompression",
     "NumberOfFrames",
     "Rows",
@@ -68,15 +75,19 @@ _TOP_LEVEL_KEYWORDS = [
 _FUNCTIONAL_GROUP_KEYWORDS = {
     "PlanePositionSequence": ["ImagePositionPatient"],
     "PlaneOrientationSequence": ["ImageOrientationPatient"],
-    "PixelMeasuresSequence": ["PixelSpacing"],
+    "PixelMeasuresSequence": ["PixelSpacing", "SliceThickness"],
     "PixelValueTransformationSequence": ["RescaleSlope", "RescaleIntercept"],
     "CardiacSynchronizationSequence": ["NominalCardiacTriggerDelayTime"],
     "FrameContentSequence": ["TemporalPositionIndex", "DimensionIndexValues"],
     "MRImageFrameTypeSequence": ["FrameType", "ComplexImageComponent"],
+    "MRModifierSequence": ["InversionRecovery"],
+    "MRImagingModifierSequence": ["Tagging"],
+    "MREchoSequence": ["EffectiveEchoTime"],
+    "MRTimingAndRelatedParametersSequence": ["FlipAngle"],
 }
 _NON_MAGNITUDE_TYPES = {"P", "PHASE", "PHASE MAP", "VELOCITY", "R", "REAL", "I", "IMAGINARY"}
 _BINARY_REPRESENTATIONS = {"US", "UL", "FD"}
-_PIXEL_CLASS_PATTERN = re.compile("Image|Volume|Map|Segmentation|Dose")
+_DIGITS_PATTERN = re.compile(r"\d+")
 _ESCAPE = "\x1b"  # switches to another character set, which may use only 7 bits
 
 # GE's single-frame files state the component only in a private attribute, where 0 is magnitude.
@@ -98,6 +109,17 @@ class Patient(NamedTuple):
     """The same attributes as stored, for a file that misstates its character set."""
 
 
+class Protocol(NamedTuple):
+    """How a series was acquired, as far as its header states. Absent values are empty or None."""
+
+    name: str
+    """Of the pulse sequence, or else the description. Without digits, which vary by slice."""
+    options: tuple[str, ...]
+    """ScanningSequence, SequenceVariant and ScanOptions."""
+    echo_time_ms: float | None
+    flip_angle_degrees: float | None
+
+
 class FrameHeader(NamedTuple):
     """One frame of a DICOM file. An absent or malformed list of numbers is empty."""
 
@@ -109,12 +131,13 @@ class FrameHeader(NamedTuple):
     series_number: int | None
     instance_uid: str
     transfer_syntax: str
-    sequence_name: str
+    protocol: Protocol
     shape: tuple[int, int, int]
     """Rows, columns and samples per pixel."""
     position: Numbers
     orientation: Numbers
     spacing: Numbers
+    thickness_mm: float | None
     clocks: tuple[Numbers, ...]
     """The values of `CLOCK_KEYWORDS`."""
     trigger_time_ms: float | None
@@ -125,18 +148,9 @@ class FrameHeader(NamedTuple):
     """The slope and the intercept, as text: they are validated if the frame is decoded."""
     is_magnitude: bool
     is_derived: bool
-    is_inversion_recovery: bool
+    has_preparation_pulse: bool
+    """Inversion or tagging, which change the contrast of a cine."""
     is_lossy: bool
-
-
-def may_have_pixels(sop_class: UID) -> bool:
-    """Return False for a standard class without pixels, such as a directory or most reports."""
-    return not sop_class.keyword or bool(_PIXEL_CLASS_PATTERN.search(sop_class.name))
-
-
-def requires_pixels(sop_class: UID) -> bool:
-    """Return whether an instance without pixels is corrupt. One with no class is taken as such."""
-    return not sop_class or "Image" in sop_class.name
 
 
 def check_same_patient(first: FrameHeader, second: FrameHeader) -> None:
@@ -149,15 +163,9 @@ def check_same_patient(first: FrameHeader, second: FrameHeader) -> None:
 
 def get_frame_count(dataset: Dataset) -> int:
     """Return NumberOfFrames, or 1 if it is absent. Raise `ImageError` if it is invalid."""
-    frame_count = int(_get_text(dataset, "NumberOfFrames") or 1) or 1
+    frame_count = int(_get_texts(dataset, ["NumberOfFrames"])["NumberOfFrames"] or 1) or 1
     check_frame_count(frame_count)
     return frame_count
-
-
-def check_frame_count(frame_count: int) -> None:
-    """Raise `ImageError` unless `frame_count` is in [0, MAX_FRAMES]."""
-    if not 0 <= frame_count <= MAX_FRAMES:
-        raise ImageError(f"has more than the limit of {MAX_FRAMES:,} frames")
 
 
 def parse_frame_headers(
@@ -180,7 +188,7 @@ def parse_frame_headers(
         Limits the work on sequences that are still unparsed.
     """
     budget = budget or ParsingBudget()
-    values = {keyword: _get_text(dataset, keyword) for keyword in _TOP_LEVEL_KEYWORDS}
+    values = _get_texts(dataset, _TOP_LEVEL_KEYWORDS)
     values["ComplexImageComponent"] = values["ComplexImageComponent"] or _get_ge_component(dataset)
     for groups in read_sequence_items(dataset, SHARED_GROUPS_TAG, budget)[:1]:
         values |= _get_group_values(groups, budget)
@@ -220,6 +228,8 @@ def _build_header(
     nominal_interval_ms = _parse_positive_number(values["NominalInterval"])
     clocks = {keyword: _parse_numbers(values.get(keyword, "")) for keyword in CLOCK_KEYWORDS}
     trigger_times_ms = clocks["TriggerTime"] or clocks["NominalCardiacTriggerDelayTime"]
+    scanning_sequence = values["ScanningSequence"].split("\\")
+    has_inversion = "IR" in scanning_sequence or values["InversionRecovery"] == "YES"
     return FrameHeader(
         file_index=file_index,
         frame_index=frame_index,
@@ -229,11 +239,12 @@ def _build_header(
         series_number=int(series_number) if series_number.isdecimal() else None,
         instance_uid=values["SOPInstanceUID"],
         transfer_syntax=transfer_syntax,
-        sequence_name=values["SequenceName"],
+        protocol=_parse_protocol(values),
         shape=(int(values["Rows"]), int(values["Columns"]), int(values["SamplesPerPixel"] or 1)),
         position=_parse_numbers(values["ImagePositionPatient"]),
         orientation=_parse_numbers(values["ImageOrientationPatient"]),
         spacing=_parse_numbers(values["PixelSpacing"]),
+        thickness_mm=_parse_positive_number(values["SliceThickness"]),
         clocks=tuple(clocks.values()),
         trigger_time_ms=trigger_times_ms[0] if trigger_times_ms else None,
         instance_number=clocks["InstanceNumber"],
@@ -242,8 +253,18 @@ def _build_header(
         rescale=(values["RescaleSlope"] or "1", values["RescaleIntercept"] or "0"),
         is_magnitude=components.isdisjoint(_NON_MAGNITUDE_TYPES),
         is_derived=image_type[0] == "DERIVED",
-        is_inversion_recovery="IR" in values["ScanningSequence"].split("\\"),
+        has_preparation_pulse=has_inversion or values["Tagging"] not in ("", "NONE"),
         is_lossy=values["LossyImageCompression"] == "01",
+    )
+
+
+def _parse_protocol(values: Mapping[str, str]) -> Protocol:
+    name = values["SequenceName"] or values["PulseSequenceName"] or values["SeriesDescription"]
+    return Protocol(
+        _DIGITS_PATTERN.sub("", name).strip(),
+        (values["ScanningSequence"], values["SequenceVariant"], values["ScanOptions"]),
+        _parse_positive_number(values.get("EffectiveEchoTime") or values["EchoTime"]),
+        _parse_positive_number(values["FlipAngle"]),
     )
 
 
@@ -252,7 +273,7 @@ def _get_group_values(groups: Dataset, budget: ParsingBudget) -> dict[str, str]:
     values: dict[str, str] = {}
     for group_keyword, keywords in _FUNCTIONAL_GROUP_KEYWORDS.items():
         for item in read_sequence_items(groups, _get_tag(group_keyword), budget)[:1]:
-            values |= {keyword: text for keyword in keywords if (text := _get_text(item, keyword))}
+            values |= {name: text for name, text in _get_texts(item, keywords).items() if text}
     return values
 
 
@@ -263,19 +284,23 @@ def _get_ge_component(dataset: Dataset) -> str:
     return _GE_COMPONENTS.get(code, "") if isinstance(code, int) else ""
 
 
-def _get_text(dataset: Dataset, keyword: str) -> str:
-    """Return an attribute as backslash-separated text, which is empty if it is absent.
+def _get_texts(dataset: Dataset, keywords: Sequence[str]) -> dict[str, str]:
+    """Apply `_get_text` to each keyword. Looking up integers is faster than pydicom's tags."""
+    elements = {int(tag): element for tag, element in dataset.items()}
+    return {name: _get_text(elements.get(int(_get_tag(name))), name) for name in keywords}
+
+
+def _get_text(element: Any, keyword: str) -> str:
+    """Return an element as backslash-separated text, which is empty if it is absent.
 
     This is several times faster than pydicom's validating conversion, whose warnings quote values.
     """
-    tag = _get_tag(keyword)
-    element: Any = dataset.get_item(tag, keep_deferred=True)
     if element is None or element.value is None:
         return ""
     if isinstance(element, RawDataElement):
         if element.length > MAX_VALUE_BYTES:
             raise ImageError(f"has a DICOM header whose {keyword} is too long")
-        if not _is_binary(tag):
+        if not _is_binary(keyword):
             return bytes(element.value or b"").strip(b" \0").decode("latin-1")
         element = convert_raw_data_element(element)
     if isinstance(element.value, MultiValue | list):
@@ -292,8 +317,8 @@ def _decode_text(dataset: Dataset, keyword: str, text: str) -> str:
 
 
 @cache
-def _is_binary(tag: BaseTag) -> bool:
-    return dictionary_VR(tag) in _BINARY_REPRESENTATIONS
+def _is_binary(keyword: str) -> bool:
+    return dictionary_VR(keyword) in _BINARY_REPRESENTATIONS
 
 
 def _parse_numbers(text: str) -> Numbers:

@@ -4,41 +4,38 @@ pydicom builds an object for every item of a sequence, so a few megabytes of emp
 minutes. It therefore reads through a stream that charges each read to a budget.
 """
 
-import struct
+import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from io import SEEK_CUR, BytesIO
 from typing import Any, NamedTuple
 
-from pydicom import Dataset, uid
+from pydicom import Dataset, dcmread, uid
 from pydicom.dataelem import RawDataElement
-from pydicom.filereader import (
-    data_element_generator,
-    read_dataset,
-    read_partial,
-    read_preamble,
-    read_sequence,
-)
+from pydicom.filereader import read_dataset, read_partial, read_sequence
 from pydicom.tag import BaseTag, Tag
 
 from barocard_scoring.errors import ImageError
+from barocard_scoring.images.file_loading import check_frame_count
 
 # A read costs one unit, and one more for each BYTES_PER_UNIT. A single-frame header costs about
 # 500 units, and a unit takes at most about 10 microseconds.
 BYTES_PER_UNIT = 64
 MAX_UNITS_PER_FILE, EXTRA_UNITS_PER_FRAME = 50_000, 2000
 MAX_UNITS_PER_UPLOAD, EXTRA_UNITS_PER_FILE = 1_000_000, 1000
+EXTRA_UPLOAD_UNITS_PER_FRAME = 400  # a frame of Enhanced MR costs up to about 320
 
 SHARED_GROUPS_TAG = Tag("SharedFunctionalGroupsSequence")
 PER_FRAME_GROUPS_TAG = Tag("PerFrameFunctionalGroupsSequence")
-_PIXEL_DATA_TAG = Tag("PixelData")
-_SOP_CLASS_TAG = int(Tag("MediaStorageSOPClassUID"))
-_TRANSFER_SYNTAX_TAG = int(Tag("TransferSyntaxUID"))
-_COMMAND_GROUP = b"\0\0"  # its elements have another encoding than the dataset
+_SOP_CLASS_TAG = Tag("MediaStorageSOPClassUID")
+_TRANSFER_SYNTAX_TAG = Tag("TransferSyntaxUID")
+# Comparing pydicom's tag objects is several times slower than comparing integers.
+PIXEL_DATA_TAG = int(Tag("PixelData"))
+_FRAME_COUNT_TAG = int(Tag("NumberOfFrames"))
 _UNDEFINED_LENGTH = 0xFFFFFFFF
 _SEQUENCE_DELIMITER = b"\xfe\xff\xdd\xe0"
-# Replaces a deflated dataset, whose size has no bound, so that its file meta can still be read.
-_EMPTY_DEFLATE_STREAM = b"\x03\x00"
+_PIXEL_CLASS_PATTERN = re.compile("Image|Volume|Map|Segmentation|Dose")
 
 
 class ParsingBudget:
@@ -47,6 +44,7 @@ class ParsingBudget:
     def __init__(self, file_count: int = 1) -> None:
         self._upload_units = MAX_UNITS_PER_UPLOAD + EXTRA_UNITS_PER_FILE * file_count
         self._file_units = MAX_UNITS_PER_FILE
+        self._frame_count = 0
 
     @contextmanager
     def meter_file(self) -> Iterator[None]:
@@ -59,7 +57,11 @@ class ParsingBudget:
             raise
 
     def add_frames(self, frame_count: int) -> None:
-        """Increase the current file's budget for the headers of `frame_count` frames."""
+        """Increase both budgets for the headers of `frame_count` frames, up to `MAX_FRAMES`."""
+        check_frame_count(frame_count)
+        self._frame_count += frame_count
+        check_frame_count(self._frame_count)
+        self._upload_units += EXTRA_UPLOAD_UNITS_PER_FRAME * frame_count
         self._file_units += EXTRA_UNITS_PER_FRAME * frame_count
 
     def charge(self, byte_count: int) -> None:
@@ -71,6 +73,10 @@ class ParsingBudget:
             raise ImageError("has a DICOM header with too many elements or sequence items")
 
 
+class _DeflatedError(ImageError):
+    """The dataset is deflated."""
+
+
 class _MeteredStream(BytesIO):
     def __init__(self, content: bytes, budget: ParsingBudget) -> None:
         super().__init__(content)
@@ -78,113 +84,114 @@ class _MeteredStream(BytesIO):
 
     def read(self, size: int | None = -1, /) -> bytes:
         if size is None or size < 0:  # pydicom reads without a size only to inflate a dataset
-            return _EMPTY_DEFLATE_STREAM
+            raise _DeflatedError("is deflated DICOM, whose size has no bound: save it uncompressed")
         self._charge(size)
         return BytesIO.read(self, size)
 
 
-class _FileMeta(NamedTuple):
-    sop_class: uid.UID
-    transfer_syntax: uid.UID
-    encoding: Any
-    """Whether the dataset has implicit VRs, and whether it is little-endian."""
-
-
-def _read_file_meta(stream: BytesIO) -> _FileMeta:
-    """Read up to the dataset. Only irregular files need `read_partial`, which is much slower."""
-    read_preamble(stream, force=True)
-    elements = data_element_generator(stream, False, True, lambda tag, *_: tag >> 16 != 2)
-    values = {int(element.tag): element.value for element in elements}
-    syntax = _to_uid(values.get(_TRANSFER_SYNTAX_TAG))
-    dataset_offset = stream.tell()
-    if syntax.is_transfer_syntax and stream.read(2) != _COMMAND_GROUP:
-        stream.seek(dataset_offset)
-        encoding = syntax.is_implicit_VR, syntax.is_little_endian
-        return _FileMeta(_to_uid(values.get(_SOP_CLASS_TAG)), syntax, encoding)
-
-    stream.seek(0)
-    prefix = read_partial(stream, stop_when=lambda *_: True, force=True)
-    return _FileMeta(
-        uid.UID(prefix.file_meta.get("MediaStorageSOPClassUID") or ""),
-        uid.UID(prefix.file_meta.get("TransferSyntaxUID") or uid.ImplicitVRLittleEndian),
-        prefix.original_encoding,
-    )
-
-
-def _to_uid(value: bytes | None) -> uid.UID:
-    return uid.UID((value or b"").rstrip(b"\0 ").decode("latin-1"))
-
-
 class PixelDataLocation(NamedTuple):
-    """The byte range of a file's PixelData element."""
+    """The byte range of the value of a file's PixelData element."""
 
     offset: int
     length: int
     value_representation: str | None
 
 
-class DicomParser:
-    """Parse one file in stages. The methods must be called in the order of their definition."""
+class DicomHeader(NamedTuple):
+    """The requested elements of one file, and what its file meta states."""
 
-    def __init__(self, content: bytes, budget: ParsingBudget) -> None:
-        self._stream, self._size = _MeteredStream(content, budget), len(content)
-        file_meta = _read_file_meta(self._stream)
-        self.sop_class = file_meta.sop_class
-        self.transfer_syntax = file_meta.transfer_syntax
-        self._encoding: Any = file_meta.encoding
-        self.is_deflated = self.transfer_syntax == uid.DeflatedExplicitVRLittleEndian
+    dataset: Dataset
+    sop_class: uid.UID
+    transfer_syntax: uid.UID
+    pixel_data: PixelDataLocation | None
+    """None if the file has no PixelData, or if its tag was not requested."""
 
-    def read_attributes(self, tags: Collection[int]) -> Dataset:
-        """Read the top-level elements among `tags` that precede the functional groups."""
-        return self._read_until(SHARED_GROUPS_TAG, tags)
 
-    def read_functional_groups(self) -> Dataset:
-        """Read the shared and the per-frame functional groups, up to the pixel data."""
-        return self._read_until(_PIXEL_DATA_TAG, [SHARED_GROUPS_TAG, PER_FRAME_GROUPS_TAG])
+def may_have_pixels(sop_class: uid.UID) -> bool:
+    """Return False for a standard class without pixels, such as a directory or most reports."""
+    return not sop_class.keyword or bool(_PIXEL_CLASS_PATTERN.search(sop_class.name))
 
-    def locate_pixel_data(self) -> PixelDataLocation | None:
-        """Return None if the file has no pixel data, and raise if the pixel data is truncated."""
-        is_implicit, is_little_endian = self._encoding
-        byte_order = "<" if is_little_endian else ">"
-        layout = struct.Struct(byte_order + ("HH0sL" if is_implicit else "HH2s2xL"))
-        element_header = self._stream.read(layout.size)
-        if len(element_header) < layout.size:
-            return None
-        group, element, value_representation, length = layout.unpack(element_header)
-        if (group << 16 | element) != _PIXEL_DATA_TAG:
-            return None
 
-        offset = self._stream.tell()
-        if length == _UNDEFINED_LENGTH:
-            length = self._skip_fragments() - offset
-        if offset + length > self._size:
-            raise ImageError("has a DICOM file that is truncated")
-        return PixelDataLocation(offset, length, value_representation.decode("latin-1") or None)
+def requires_pixels(sop_class: uid.UID) -> bool:
+    """Return whether an instance without pixels is corrupt. One with no class is taken as such."""
+    return not sop_class or "Image" in sop_class.name
 
-    def _read_until(self, stop_tag: int, tags: Collection[int]) -> Dataset:
-        if self.is_deflated:
-            raise ImageError("is deflated DICOM, whose size has no bound: save it uncompressed")
 
-        # Comparing pydicom's tag objects is several times slower than comparing integers.
-        has_passed = int(stop_tag).__le__
-        is_implicit, is_little_endian = self._encoding
-        dataset = read_dataset(
-            self._stream,
-            is_implicit,
-            is_little_endian,
-            stop_when=lambda tag, _vr, _length: has_passed(tag),
-            specific_tags=list(tags),
-        )
-        self._encoding = dataset.original_encoding  # some files misstate their encoding
-        return dataset
+def read_dicom_header(
+    content: bytes, budget: ParsingBudget, tags: Collection[int]
+) -> DicomHeader | None:
+    """Read the top-level elements among `tags`. Return None for a file that is not an image.
 
-    def _skip_fragments(self) -> int:
-        """Skip the items of encapsulated pixel data, and return the offset of its end."""
-        while len(item_header := self._stream.read(8)) == 8:
-            if item_header.startswith(_SEQUENCE_DELIMITER):
-                return self._stream.tell()
-            self._stream.seek(int.from_bytes(item_header[4:], "little"), SEEK_CUR)
+    These are the two steps of `dcmread`, with a check of the class between them: a report or a
+    DICOMDIR can hold more items than `budget` allows.
+    """
+    stream = _MeteredStream(content, budget)
+    try:
+        prefix = read_partial(stream, stop_when=lambda *_: True, force=True)
+    except _DeflatedError:
+        prefix = dcmread(BytesIO(content[: stream.tell()]), force=True)
+        if requires_pixels(_get_meta_uid(prefix, _SOP_CLASS_TAG)):
+            raise
+        return None
+    sop_class = _get_meta_uid(prefix, _SOP_CLASS_TAG)
+    if not may_have_pixels(sop_class):
+        return None
+
+    last_tag = max(map(int, tags))
+    pixel_data = None
+
+    def should_stop(tag: BaseTag, value_representation: str | None, length: int) -> bool:
+        """pydicom calls this for each top-level element, with `stream` at its value."""
+        nonlocal pixel_data
+        tag_number, offset = int(tag), stream.tell()
+        if tag_number == _FRAME_COUNT_TAG:
+            digits = content[offset : offset + length].strip(b" \0+")
+            budget.add_frames(int(digits) if digits.isdigit() else 0)
+        elif tag_number == PIXEL_DATA_TAG == last_tag:
+            pixel_data = _locate_pixel_data(stream, len(content), value_representation, length)
+            return True
+        return tag_number > last_tag
+
+    encoding: Any = prefix.original_encoding
+    is_implicit, is_little_endian = encoding
+    dataset = read_dataset(
+        stream, is_implicit, is_little_endian, stop_when=should_stop, specific_tags=list(tags)
+    )
+    syntax = _get_meta_uid(prefix, _TRANSFER_SYNTAX_TAG) or uid.ImplicitVRLittleEndian
+    return DicomHeader(dataset, sop_class, syntax, pixel_data)
+
+
+def _get_meta_uid(dataset: Dataset, tag: BaseTag) -> uid.UID:
+    """Return a UID of the file meta, or an empty one. pydicom's conversion is much slower."""
+    element = dataset.file_meta.get_item(tag)
+    value = element.value if element is not None else None
+    return _parse_uid(value.decode("latin-1") if isinstance(value, bytes) else value or "")
+
+
+@lru_cache(maxsize=64)
+def _parse_uid(text: str) -> uid.UID:
+    return uid.UID(text.rstrip("\0 "))
+
+
+def _locate_pixel_data(
+    stream: BytesIO, file_size: int, value_representation: str | None, length: int
+) -> PixelDataLocation:
+    """Raise `ImageError` unless the value at the position of `stream` is complete."""
+    offset = stream.tell()
+    if length == _UNDEFINED_LENGTH:
+        length = _skip_fragments(stream) - offset
+    if offset + length > file_size:
         raise ImageError("has a DICOM file that is truncated")
+    return PixelDataLocation(offset, length, value_representation)
+
+
+def _skip_fragments(stream: BytesIO) -> int:
+    """Skip the items of encapsulated pixel data, and return the offset of its end."""
+    while len(item_header := stream.read(8)) == 8:
+        if item_header.startswith(_SEQUENCE_DELIMITER):
+            return stream.tell()
+        stream.seek(int.from_bytes(item_header[4:], "little"), SEEK_CUR)
+    raise ImageError("has a DICOM file that is truncated")
 
 
 def read_sequence_items(dataset: Dataset, tag: BaseTag, budget: ParsingBudget) -> Sequence[Dataset]:

@@ -21,7 +21,7 @@ from barocard_scoring.images.cine import (
     compute_plane_normal,
     compute_tilt_degrees,
 )
-from barocard_scoring.images.dicom_headers import FrameHeader
+from barocard_scoring.images.dicom_headers import FrameHeader, Protocol
 from barocard_scoring.images.dicom_timing import (
     MAX_HEARTBEAT_MS,
     get_trigger_times,
@@ -30,6 +30,9 @@ from barocard_scoring.images.dicom_timing import (
 from barocard_scoring.images.types import AmbiguousSeriesError
 
 SAME_SLICE_MM = 0.5
+MAX_REPEAT_OFFSET = 0.4  # of the slice thickness: overlapping slices are at least 0.5 apart
+DEFAULT_THICKNESS_MM = 6.0
+MAX_PARAMETER_RATIO = 1.5  # within one protocol, since scanners adapt echo time and flip angle
 PARALLEL_DEGREES = 3
 SHORT_AXIS_DEGREES = 45  # a plane this close to the typical short axis may be one
 TILT_MARGIN_DEGREES = 20  # planes that differ by less in their tilt are equally suitable
@@ -51,23 +54,23 @@ class Acquisition(NamedTuple):
         return self.frames[0].series_number
 
     @property
-    def traits(self) -> Traits:
+    def suitability(self) -> Suitability:
         """The properties by which this acquisition is ranked against others."""
         header, times = self.frames[0], get_trigger_times(self.frames)
         is_gated = times is not None and max(times) - min(times) <= MAX_HEARTBEAT_MS
-        return Traits(
-            header.is_magnitude, not header.is_inversion_recovery, is_gated, not header.is_derived
+        return Suitability(
+            header.is_magnitude, not header.has_preparation_pulse, is_gated, not header.is_derived
         )
 
 
-class Traits(NamedTuple):
+class Suitability(NamedTuple):
     """What distinguishes a cine from phase images, maps, perfusion and post-processed copies.
 
     The fields are in order of importance, and True is preferred.
     """
 
     is_magnitude: bool
-    has_no_inversion: bool
+    has_no_preparation_pulse: bool
     is_gated: bool
     is_original: bool
 
@@ -115,8 +118,8 @@ def select_stack(
     stacks = []
     for normal, frames in _group_by_plane(headers):
         acquisitions = _split_into_acquisitions(frames, normal)
-        for similar in _group_by(acquisitions, lambda acquisition: acquisition.traits):
-            stacks += _assemble_stacks(similar, normal, series_number)
+        for similar in _group_by_protocol(acquisitions):
+            stacks += _assemble_stacks(_align_repeats(similar), normal, series_number)
     if not stacks:
         raise ImageError(
             f"has no slice with {MIN_CINE_FRAMES} or more grayscale frames, but this model takes a "
@@ -130,6 +133,8 @@ def select_stack(
         stacks = matching
 
     stacks = _keep_most_suitable(stacks, plane)
+    if not stacks[0].slices[0].suitability.is_magnitude:
+        raise ImageError("has a cine of phase, real or imaginary images: send the magnitude images")
     if len(stacks) > 1:
         first_numbers = {stack.series_numbers[0] for stack in stacks if stack.series_numbers}
         raise AmbiguousSeriesError(
@@ -175,8 +180,8 @@ def _keep_most_suitable(stacks: list[Stack], plane: Sequence[float] | None) -> l
 
     if plane is not None:
         stacks = prefer(lambda stack: get_tilt(stack) < MAX_TILT_DEGREES)
-    best_traits = max(stack.slices[0].traits for stack in stacks)
-    stacks = prefer(lambda stack: stack.slices[0].traits == best_traits)
+    best_suitability = max(stack.slices[0].suitability for stack in stacks)
+    stacks = prefer(lambda stack: stack.slices[0].suitability == best_suitability)
 
     # A single cine of a valve can be closer to the mean short axis than the patient's own stack.
     if compute_tilt_degrees(reference, APEX_DIRECTION) < SHORT_AXIS_DEGREES:
@@ -277,12 +282,53 @@ def _split_into_acquisitions(frames: Sequence[FrameHeader], normal: Vectors) -> 
     return acquisitions
 
 
+def _group_by_protocol(acquisitions: Sequence[Acquisition]) -> list[list[Acquisition]]:
+    """Separate a cine from the tagging, scout and other series that are parallel to it."""
+    groups = []
+    for remaining in _group_by(acquisitions, _get_protocol_key):
+        while remaining:
+            protocol = remaining[0].frames[0].protocol
+            similar: list[Acquisition] = []
+            others: list[Acquisition] = []
+            for acquisition in remaining:
+                is_similar = _have_similar_parameters(protocol, acquisition.frames[0].protocol)
+                (similar if is_similar else others).append(acquisition)
+            groups.append(similar)
+            remaining = others
+    return groups
+
+
+def _get_protocol_key(acquisition: Acquisition) -> Hashable:
+    protocol = acquisition.frames[0].protocol
+    return acquisition.suitability, protocol.name, protocol.options
+
+
+def _have_similar_parameters(first: Protocol, second: Protocol) -> bool:
+    pairs = [
+        (first.echo_time_ms, second.echo_time_ms),
+        (first.flip_angle_degrees, second.flip_angle_degrees),
+    ]
+    return all(max(a, b) <= MAX_PARAMETER_RATIO * min(a, b) for a, b in pairs if a and b)
+
+
+def _align_repeats(acquisitions: Sequence[Acquisition]) -> list[Acquisition]:
+    """Give one depth to the acquisitions of one slice, which a new breath-hold may displace."""
+    aligned = []
+    slice_depth = -np.inf
+    for acquisition in sorted(acquisitions, key=lambda acquisition: acquisition.depth):
+        thickness_mm = acquisition.frames[0].thickness_mm or DEFAULT_THICKNESS_MM
+        if acquisition.depth - slice_depth > MAX_REPEAT_OFFSET * thickness_mm:
+            slice_depth = acquisition.depth
+        aligned.append(acquisition._replace(depth=slice_depth))
+    return aligned
+
+
 def _assemble_stacks(
     acquisitions: Sequence[Acquisition], normal: Vectors, series_number: int | None
 ) -> list[Stack]:
     """Join series that cover different depths, and substitute slices that were repeated."""
     layers: list[dict[float, Acquisition]] = []
-    ordered = sorted(acquisitions, key=lambda acquisition: acquisition.series_number or 0)
+    ordered = sorted(acquisitions, key=_get_acquisition_order)
     for series in _group_by(ordered, lambda acquisition: acquisition.frames[0].series_uid):
         for similar in _split_colliding(series):
             layer = next((layer for layer in layers if _can_join(layer, similar)), None)
@@ -301,14 +347,18 @@ def _assemble_stacks(
             continue
         for depth, repeat in layer.items():
             current = main_layer.get(depth)
-            if current and _is_same_protocol(current, repeat):
+            if current and _is_repeat(current, repeat):
                 main_layer[depth] = max(current, repeat, key=get_priority)
 
     return [Stack([layer[depth] for depth in sorted(layer)], normal) for layer in layers]
 
 
+def _get_acquisition_order(acquisition: Acquisition) -> tuple[int, tuple[float, ...]]:
+    return acquisition.series_number or 0, acquisition.frames[0].instance_number
+
+
 def _split_colliding(series: Sequence[Acquisition]) -> list[dict[float, Acquisition]]:
-    """Index a series by depth. It can hold one depth twice, with two matrix sizes."""
+    """Index a series by depth. Of two acquisitions with one depth and shape, the last is kept."""
     if len({acquisition.depth for acquisition in series}) == len(series):
         groups = [list(series)]
     else:
@@ -326,9 +376,11 @@ def _can_join(layer: dict[float, Acquisition], series: dict[float, Acquisition])
     return max(frame_counts) <= MAX_FRAME_COUNT_RATIO * min(frame_counts)
 
 
-def _is_same_protocol(first: Acquisition, second: Acquisition) -> bool:
-    has_same_name = first.frames[0].sequence_name == second.frames[0].sequence_name
-    return has_same_name and len(first.frames) == len(second.frames)
+def _is_repeat(first: Acquisition, second: Acquisition) -> bool:
+    """Without a name or an echo time, nothing shows that two series have one protocol."""
+    protocol = first.frames[0].protocol
+    is_protocol_known = bool(protocol.name or protocol.echo_time_ms)
+    return is_protocol_known and len(first.frames) == len(second.frames)
 
 
 def _group_by[T](items: Iterable[T], get_key: Callable[[T], Hashable]) -> list[list[T]]:

@@ -12,15 +12,19 @@ MAX_GAP_FRACTION = 0.16  # of the cycle
 MIN_CYCLE_COVERAGE = 0.65  # prospective gating omits the end of diastole, and heart rates vary
 MIN_HEARTBEAT_MS, MAX_HEARTBEAT_MS = 300.0, 2500.0
 MIN_REPEATED_FRAME_COUNT = 5
+MIN_DISTINCT_TIME_FRACTION = 0.9  # a scanner may round or clip two trigger times to one value
 
 
 def sort_by_time(frames: Sequence[FrameHeader]) -> list[FrameHeader]:
-    """Sort by the first clock that varies. Without one, a multi-frame file is in stored order."""
+    """Sort by the first clock that varies, and break its ties by the later clocks.
+
+    Without such a clock, a multi-frame file is in stored order.
+    """
     for clock_index in range(len(CLOCK_KEYWORDS)):
         times = [frame.clocks[clock_index] for frame in frames]
         distinct_count = len(set(times))
-        if all(times) and distinct_count == len(frames):
-            return [frames[index] for index in sorted(range(len(frames)), key=times.__getitem__)]
+        if all(times) and distinct_count >= MIN_DISTINCT_TIME_FRACTION * len(frames):
+            return sorted(frames, key=lambda frame: frame.clocks[clock_index:])
         if all(times) and distinct_count > 1:
             raise ImageError("has two acquisitions of one slice in one series: send one of them")
 

@@ -13,6 +13,7 @@ from typing import Literal, NamedTuple
 from barocard_scoring.errors import ImageError
 
 MAX_FILES = 5000
+MAX_FRAMES = 4 * MAX_FILES
 MAX_ENTRIES = 4 * MAX_FILES  # with the directories and metadata files that are ignored
 MAX_UNCOMPRESSED_BYTES = 512 * 2**20
 MAX_MEMBER_BYTES = 256 * 2**20  # of one file in a zip, which is held in memory while it is decoded
@@ -145,6 +146,12 @@ def check_file_count(file_count: int) -> None:
     """Raise `ImageError` if `file_count` exceeds MAX_FILES."""
     if file_count > MAX_FILES:
         raise ImageError(f"has more than the limit of {MAX_FILES:,} files")
+
+
+def check_frame_count(frame_count: int) -> None:
+    """Raise `ImageError` unless `frame_count` is in [0, MAX_FRAMES]."""
+    if not 0 <= frame_count <= MAX_FRAMES:
+        raise ImageError(f"has more than the limit of {MAX_FRAMES:,} frames")
 
 
 def _check_entry_count(entry_count: int) -> None:

@@ -1,7 +1,7 @@
 """The ventricle locator: the mid-ventricular slice, its center, end-diastole and end-systole.
 
-A stored model names the locator that it was trained with. A change to what it selects, in the
-network or in this module, must therefore be added under a new name, next to this one.
+A stored model names the finder that it was trained with. A change to what it selects, in the
+network or in this module, must therefore be a new entry of `FINDERS`.
 """
 
 from collections.abc import Sequence
@@ -54,6 +54,8 @@ class Ventricle(NamedTuple):
     """The fraction of directions from the center that meet myocardium, at end-diastole."""
     blood_intensity: float
     """In the cavity, at end-diastole."""
+    most_changed_frame: int
+    """The index of the frame whose pixels near the ventricle differ most from end-diastole."""
     artifact_count: int
     """The number of frames that were ignored, for signal loss or another gross artifact."""
 
@@ -136,11 +138,14 @@ def measure_ventricle(
     cavity = segmentation.cavity[diastole]
     offset_mm = _compute_centroid(cavity)
     cavity_intensities = segmentation.views[diastole][cavity >= cavity.max() / 2]
+    heart_pixels = segmentation.views[:, _make_disc(TRACKING_SIZE, offset_mm)]
+    changes = np.square(heart_pixels - heart_pixels[diastole]).mean(axis=1)
     return Ventricle(
         CardiacPhases(center_mm + offset_mm, diastole, systole),
         areas_cm2,
         wall_coverage=_compute_wall_coverage(segmentation.wall[diastole], offset_mm),
         blood_intensity=float(np.quantile(cavity_intensities, BLOOD_QUANTILE)),
+        most_changed_frame=int(np.where(has_artifact, -np.inf, changes).argmax()),
         artifact_count=int(has_artifact.sum()),
     )
 

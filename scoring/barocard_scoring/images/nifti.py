@@ -59,12 +59,16 @@ class NiftiStack:
             self.has_unscaled_sform = _has_unscaled_sform(header)
             steps = _compute_steps(header, self.has_unscaled_sform and correct_spacing)
 
-        # A tool that reorients a file may move the slices to any axis. They are the thickest.
+        # A tool that reorients a file may move the slices to any axis. It is the much shorter
+        # one, or else the thickest, since converters often write a slice spacing of 1.
         spacings = np.linalg.norm(steps, axis=1).round(2)
-        self._slice_axis = max((2, 1, 0), key=lambda axis: (self._shape[axis] == 1, spacings[axis]))
+        is_short = 2 * np.array(self._shape[:3]) <= np.median(self._shape[:3])
+        self._slice_axis = max((2, 1, 0), key=lambda axis: (is_short[axis], spacings[axis]))
         self._plane_steps = np.delete(steps, self._slice_axis, axis=0)[::-1]
         self.normal = compute_plane_normal(self._plane_steps)
         self._is_apex_first = steps[self._slice_axis] @ self.normal < 0
+        with file.attribute_errors():
+            self._check_axis_order()
 
     def list_slices(self) -> list[LazySlice]:
         """Return the slices from base to apex, without decoding any."""
@@ -86,6 +90,20 @@ class NiftiStack:
         self._stream.seek(end_offset - 1)
         if not self._stream.read(2):  # reading past the end makes gzip verify its checksum
             raise ImageError("is a NIfTI file that is truncated")
+
+    def _check_axis_order(self) -> None:
+        """Reject a file whose slices and frames are swapped.
+
+        The two ends of a cycle are adjacent in time, so they are far more alike than base and apex.
+        """
+        slice_count, frame_count = self._shape[self._slice_axis], self._shape[3]
+        if not 1 < frame_count <= slice_count:
+            return
+        first_frame = self._read_volume(0).take([0, -1], self._slice_axis).astype(np.float32)
+        last_frame = self._read_volume(frame_count - 1).take([0, -1], self._slice_axis)
+        slice_difference = np.abs(np.diff(first_frame, axis=self._slice_axis)).mean()
+        if slice_difference < np.abs(first_frame - last_frame).mean() / 2:
+            raise ImageError("has its slice and time axes swapped: the order is x, y, z and time")
 
     def _read_cine(self, slice_index: int, frame_index: int | None) -> Cine:
         """Read one slice. The intercept is omitted, since the minimum is subtracted later."""

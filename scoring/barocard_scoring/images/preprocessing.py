@@ -41,6 +41,8 @@ from barocard_scoring.images.segmentation import load_segmenter
 from barocard_scoring.images.still import decode_still_image, letterbox_image
 from barocard_scoring.images.types import (
     DEFAULT_FIELD_OF_VIEW_MM,
+    FINDERS,
+    Finder,
     FrameSelection,
     PreprocessedImage,
     Preprocessing,
@@ -206,12 +208,11 @@ def _open_dicom_stack(
 
 
 def _open_nifti_stack(file: LazyFile, settings: Preprocessing) -> _OpenStack:
-    # A format 1 model may have been trained on files with the same error, so it keeps its scale.
-    is_format_1 = settings.finder is None
-    nifti = NiftiStack(file, correct_spacing=not is_format_1)
+    corrects_spacing = FINDERS[settings.finder].corrects_nifti_spacing
+    nifti = NiftiStack(file, correct_spacing=corrects_spacing)
     slices = nifti.list_slices()
     stack = _OpenStack(slices, nifti.normal, [None] * len(slices), (file.position,))
-    if is_format_1 and nifti.has_unscaled_sform:
+    if nifti.has_unscaled_sform and not corrects_spacing:
         warning = "image has an sform that contradicts its pixdim, and this model uses the sform"
         return stack._replace(warnings=(warning,))
     return stack
@@ -223,10 +224,9 @@ def _preprocess_cine(
     _check_index("slice", requested.slice, len(stack.slices))
     plane_warnings = check_plane(stack.normal, settings)
 
-    if settings.finder is None or settings.finder == "motion":
-        detection = _detect_by_motion(stack.slices, settings, requested.slice)
-    else:
-        detection = _detect_with_locator(stack.slices, settings.finder, requested.slice)
+    finder = FINDERS[settings.finder]
+    detect = _detect_by_motion if finder.selects_by_motion else _detect_with_locator
+    detection = detect(stack.slices, finder, requested.slice)
     cine = detection.cine
 
     diastole, between, systole = _select_frames(requested, detection.phases, len(cine.frames))
@@ -256,28 +256,34 @@ def _preprocess_cine(
 
 
 def _detect_by_motion(
-    slices: Sequence[LazySlice], settings: Preprocessing, requested_index: int | None
+    slices: Sequence[LazySlice], finder: Finder, requested_index: int | None
 ) -> _Detection:
     index = len(slices) // 2 if requested_index is None else requested_index
     cine = slices[index].read_cine()
     phases = detect_cardiac_phases(cine)
-    if settings.finder is None:
+    if finder.network is None:
         return _Detection(index, cine, phases)
 
-    segmenter = load_segmenter()
+    segmenter = load_segmenter(finder.network)
     ventricle = measure_ventricle(cine, find_ventricle_center(slices[index], segmenter), segmenter)
     return _Detection(index, cine, phases, has_beating_ventricle=ventricle.is_beating)
 
 
 def _detect_with_locator(
-    slices: Sequence[LazySlice], locator_name: str, requested_index: int | None
+    slices: Sequence[LazySlice], finder: Finder, requested_index: int | None
 ) -> _Detection:
-    index, cine, ventricle = locate_ventricle(slices, load_segmenter(locator_name), requested_index)
+    assert finder.network
+    segmenter = load_segmenter(finder.network)
+    index, cine, ventricle = locate_ventricle(slices, segmenter, requested_index)
     if ventricle.is_cycle_truncated:
         raise ImageError("lacks part of the cardiac cycle: its last frame is unlike its first")
 
+    phases = ventricle.phases
+    if ventricle.area_change < finder.min_area_change:
+        phases = phases._replace(systole=ventricle.most_changed_frame)
+
     white_level = ventricle.blood_intensity / BLOOD_LEVEL
-    detection = _Detection(index, cine, ventricle.phases, white_level, has_beating_ventricle=True)
+    detection = _Detection(index, cine, phases, white_level, has_beating_ventricle=True)
     if ventricle.artifact_count:
         warning = "image has frames with signal loss or artifacts, so its phases may be wrong"
         return detection._replace(warnings=(warning,))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from barocard_scoring.images.cine import Cine, Pixels, Vectors
-from barocard_scoring.images.types import LATEST_LOCATOR
+from barocard_scoring.images.types import LOCATOR_NETWORK
 from barocard_scoring.utils.concurrency import map_in_threads
 from barocard_scoring.utils.onnx_runtime import OnnxSession
 
@@ -60,6 +60,6 @@ class Segmenter:
 
 
 @cache
-def load_segmenter(name: str = LATEST_LOCATOR) -> Segmenter:
+def load_segmenter(name: str = LOCATOR_NETWORK) -> Segmenter:
     """Load the shipped network `name`, once per process."""
     return Segmenter((files(__package__) / "networks" / f"{name}.onnx").read_bytes())

@@ -11,9 +11,35 @@ from barocard_scoring.utils.frozen_model import FrozenModel, Number
 
 INPUT_SIZE = 128
 DEFAULT_FIELD_OF_VIEW_MM = 256.0  # a dilated right ventricle fits
-LATEST_LOCATOR: Final = "locator-1"
+LATEST_LOCATOR: Final = "locator-2"
+LOCATOR_NETWORK = "locator-1"
 
 Index = Annotated[int, Field(ge=0, strict=True)]
+
+
+class Finder(NamedTuple):
+    """The behavior that a stored `Preprocessing.finder` names. An entry must never change."""
+
+    network: str | None
+    """The shipped network that looks for a beating ventricle."""
+    selects_by_motion: bool
+    """Whether the slice, center and phases come from motion, instead of from the network."""
+    corrects_nifti_spacing: bool = True
+    """Whether pixdim overrides an sform of unit scale."""
+    has_series_column: bool = True
+    """Whether a table of predictions has `frame_series`."""
+    min_area_change: float = 0.0
+    """Below this, the cavity's area is too noisy to select end-systole, so the pixels do."""
+
+
+FINDERS: Final[dict[str | None, Finder]] = {
+    None: Finder(
+        None, selects_by_motion=True, corrects_nifti_spacing=False, has_series_column=False
+    ),
+    "motion": Finder("locator-1", selects_by_motion=True),
+    "locator-1": Finder("locator-1", selects_by_motion=False),
+    "locator-2": Finder("locator-1", selects_by_motion=False, min_area_change=0.2),
+}
 
 
 class Preprocessing(FrozenModel):
@@ -25,10 +51,10 @@ class Preprocessing(FrozenModel):
     """For a cine: the side of the square around the heart that the network sees."""
     plane: tuple[Number, Number, Number] | None = None
     """For a cine: the mean normal of the training slices, in DICOM's patient coordinates."""
-    finder: Literal["motion", "locator-1"] | None = None
-    """For a cine: what selects the slice, center and phases. Format 1 has none, and uses motion."""
+    finder: Literal["motion", "locator-1", "locator-2"] | None = None
+    """For a cine: what selects the slice, center and phases. See `FINDERS`."""
     dicom_transforms: bool = False
-    """Whether DICOM's modality LUT, LUT shape, padding and pixel aspect apply. Not in format 1."""
+    """Whether DICOM's modality LUT, LUT shape, padding and pixel aspect apply."""
 
 
 class FrameSelection(FrozenModel):
@@ -62,7 +88,7 @@ class PreprocessedImage(NamedTuple):
     """In the selected slice."""
     series: SeriesSelection | None = None
     has_beating_ventricle: bool = False
-    """Whether the locator found one in the selected slice. It is not run if `finder` is None."""
+    """Whether the finder found one in the selected slice. False if it has no network."""
     sha256: str = ""
     """A hash of the files, which only a service with a prediction log computes."""
 

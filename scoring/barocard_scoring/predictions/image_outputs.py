@@ -8,7 +8,7 @@ from operator import attrgetter
 import numpy as np
 from numpy.typing import NDArray
 
-from barocard_scoring.images.types import FrameSelection, PreprocessedImage, Preprocessing
+from barocard_scoring.images.types import FINDERS, FrameSelection, PreprocessedImage, Preprocessing
 from barocard_scoring.predictions.outputs import Objects, Output
 from barocard_scoring.predictions.record import Preview
 
@@ -16,10 +16,11 @@ from barocard_scoring.predictions.record import Preview
 def describe_selections(
     images: Sequence[PreprocessedImage], preprocessing: Preprocessing
 ) -> dict[str, Output]:
-    """Return `frames` and `series`. Models of format 1 keep their table columns."""
+    """Return `frames` and `series`."""
     frame_fields = FrameSelection.model_fields if preprocessing.kind == "cine" else ()
     frame_columns = {f"frame_{field}": attrgetter(field) for field in frame_fields}
-    series_columns = {"frame_series": attrgetter("number")} if preprocessing.finder else {}
+    has_series_column = FINDERS[preprocessing.finder].has_series_column
+    series_columns = {"frame_series": attrgetter("number")} if has_series_column else {}
     return {
         "frames": Objects.from_values((image.frames for image in images), **frame_columns),
         "series": Objects.from_values((image.series for image in images), **series_columns),

@@ -54,6 +54,11 @@ def test_train_after_kill_reports_resuming(resumed_run):
     assert "fine-tuning resumes after epoch" in stderr
 
 
+def test_train_reports_no_leaked_objects_at_exit(resumed_run):
+    _, stderr = resumed_run
+    assert "leaked" not in stderr
+
+
 def test_train_after_kill_equals_uninterrupted_model(resumed_run, uninterrupted_model):
     directory, _ = resumed_run
     assert load(directory) == uninterrupted_model

@@ -46,12 +46,20 @@ def test_limits_repeated_images_of_patient_do_not_reject_new_patients():
     assert np.mean(distances > fit.summary.rejection_distance) <= 0.01
 
 
-@pytest.mark.parametrize("block_index", range(3))
-def test_distance_shift_in_one_block_exceeds_rejection_limit(block_index):
+@pytest.mark.parametrize("block_index", range(2))
+def test_distance_shift_in_one_fixed_block_exceeds_rejection_limit(block_index):
     fit = fit_embedding_distance(sample_blocks(300, 1), None)
     blocks = sample_blocks(50, 2)
     blocks[block_index] += 3
     assert fit.module(blocks).min() > fit.summary.rejection_distance
+
+
+def test_distance_shift_in_encoder_block_rejects_only_rows_that_others_warn_of():
+    fit = fit_embedding_distance(sample_blocks(300, 1), None)
+    blocks = sample_blocks(500, 2)
+    is_usual = fit.module(blocks) <= fit.summary.warning_distance
+    blocks[2] += 100
+    assert fit.module(blocks)[is_usual].max() <= fit.summary.rejection_distance
 
 
 def test_distance_identical_training_images_is_finite():

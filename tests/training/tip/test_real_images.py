@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
+from scipy.ndimage import gaussian_filter
 
 from barocard import TIPRegressor
 
@@ -33,6 +34,22 @@ def test_predict_held_out_ultrasound_is_rarely_rejected(held_out_predictions):
 
 def test_predict_held_out_ultrasound_rarely_gets_warning(held_out_predictions):
     assert held_out_predictions.warnings.str.contains("unlike", na=False).mean() <= 0.05
+
+
+@pytest.mark.parametrize(
+    ("blur_pixels", "noise_std", "suffix"), [(0, 3, "png"), (1, 0, "png"), (0, 0, "jpg")]
+)
+def test_predict_ultrasound_of_lower_quality_is_accepted(
+    model, table, tmp_path, blur_pixels, noise_std, suffix
+):
+    rng = np.random.default_rng(0)
+    rows = table[table.exam % 5 == 0][::5]
+    paths = [str(tmp_path / f"{row}.{suffix}") for row in rows.index]
+    for source_path, path in zip(rows.image, paths, strict=True):
+        pixels = gaussian_filter(np.asarray(Image.open(source_path), float), blur_pixels)
+        pixels += rng.normal(0, noise_std, pixels.shape)
+        Image.fromarray(pixels.round().clip(0, 255).astype(np.uint8)).save(path)
+    assert model.predict(rows.assign(image=paths)).error.dropna().tolist() == []
 
 
 def test_predict_cardiac_frames_are_rejected(model, data, tmp_path):

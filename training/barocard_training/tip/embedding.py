@@ -4,8 +4,12 @@ An image's embedding has three blocks: its texture, its layout, and the image en
 The encoder alone is not enough, since it learns to ignore what the target does not depend on, and
 maps any dark image close to the mean.
 
-Each block has a Gaussian. The logarithm of an image's Mahalanobis distance is standardised by the
-out-of-fold values of the training images, and the image's distance is the maximum over the blocks.
+Each block has a Gaussian, fitted to the training images and to a blurred and noisy copy of each,
+so that an image of the right kind but of another quality is not far. The logarithm of an image's
+Mahalanobis distance is standardized by the out-of-fold values of those images. The image's distance
+is the maximum over the blocks, except that the encoder's can add at most `MAX_ENCODER_EXCESS`: an
+extreme but valid target is also far in the encoder's features.
+
 The Gaussians are exported with the network. They contain no training row.
 """
 
@@ -15,6 +19,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from scipy.ndimage import gaussian_filter
 from scipy.special import ndtr, ndtri, stdtrit
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -24,18 +29,27 @@ from barocard_training.tip.resnet import ImageEncoder
 
 TEXTURE_SCALE_COUNT = 5
 LAYOUT_SIZE = 8
+HISTOGRAM_LEVELS = tuple(np.linspace(0.2, 0.95, 12).tolist())
+HISTOGRAM_SMOOTHING = 0.04
+DARK_OFFSET = 0.02  # of white: without it, the square root would magnify the noise in black areas
+FIXED_BLOCK_COUNT = 2  # texture and layout, which do not depend on the trained weights
 MAX_ENCODER_CHANNELS = 256
 BATCH_SIZE = 64
 
+MAX_BLUR_PIXELS = 1.5
+MAX_NOISE_LEVELS = 6.0
+NOISELESS_FRACTION = 1 / 3
+
 FOLD_COUNT = 10
 RIDGE_PRIOR_ROWS = 0.3  # the ridge is this many rows' worth of the mean variance
-MIN_LOG_DISTANCE_STD = 0.1
+MIN_LOG_DISTANCE_STD = 0.2  # so that a rejected image is at least twice as far as the median one
 EPSILON = 1e-3
 RELATIVE_PRECISION = 1e-4  # of an embedding, with a margin over the error of single precision
 
 # For normally distributed log distances, three blocks exceed these in 2% and 0.07% of images.
 WARNING_Z_SCORE = 2.5
 REJECTION_Z_SCORE = 3.5
+MAX_ENCODER_EXCESS = REJECTION_Z_SCORE - WARNING_Z_SCORE
 MAX_WARNING_RATE = 0.025
 
 # Horizontal, vertical, both diagonal, and mixed second differences.
@@ -51,9 +65,11 @@ _DIFFERENCE_KERNELS = (
 def compute_embedding(images: Tensor, image_tokens: Tensor | None = None) -> list[Tensor]:
     """Return the blocks, each (batch, dimensions). The last needs the encoder's `image_tokens`."""
     # The square root reduces the effect of a few bright pixels, which set an image's scale.
-    grey = (images.float().mean(dim=1, keepdim=True) / 255).sqrt()
-    layout = F.avg_pool2d(grey, grey.shape[-1] // LAYOUT_SIZE).flatten(1)
-    blocks = [_compute_texture(grey), layout]
+    gray = images.float().mean(dim=1, keepdim=True) / 255
+    brightness = F.avg_pool2d((gray + DARK_OFFSET).sqrt(), 2)
+    texture = torch.cat([_compute_texture(gray.sqrt()), _compute_histogram(brightness)], dim=1)
+    layout = F.avg_pool2d(brightness, brightness.shape[-1] // LAYOUT_SIZE).flatten(1)
+    blocks = [texture, layout]
     if image_tokens is not None:
         blocks.append(image_tokens[..., :MAX_ENCODER_CHANNELS].mean(dim=1))
     return blocks
@@ -67,6 +83,19 @@ def embed_images(images: NDArray[np.uint8], encoder: ImageEncoder | None = None)
         for batch in torch.from_numpy(images).split(BATCH_SIZE)
     ]
     return [torch.cat(parts) for parts in zip(*batch_blocks, strict=True)]
+
+
+def degrade_images(images: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """Blur each image and add noise, by random but reproducible amounts."""
+    rng = np.random.default_rng(0)
+    degraded = np.empty_like(images)
+    for index, image in enumerate(images):
+        blurred = gaussian_filter(
+            image.astype(np.float32), rng.uniform(0, MAX_BLUR_PIXELS), axes=(1, 2)
+        )
+        noise_std = rng.uniform(0, MAX_NOISE_LEVELS) * (rng.random() > NOISELESS_FRACTION)
+        degraded[index] = (blurred + rng.normal(0, noise_std, image.shape[1:])).round().clip(0, 255)
+    return degraded
 
 
 class LogMahalanobis(nn.Module):
@@ -114,8 +143,10 @@ class EmbeddingDistance(nn.Module):
         return self.combine_blocks(log_distances)
 
     def combine_blocks(self, log_distances: Tensor) -> Tensor:
-        """Standardise `log_distances` (batch, blocks), and return each row's maximum."""
-        return ((log_distances - self.medians) / self.stds).amax(dim=1)
+        """Standardize `log_distances` (batch, blocks), and return each row's limited maximum."""
+        z_scores = (log_distances - self.medians) / self.stds
+        limits = z_scores[:, :FIXED_BLOCK_COUNT].amax(dim=1) + MAX_ENCODER_EXCESS
+        return torch.minimum(z_scores.amax(dim=1), limits)
 
 
 class DistanceFit(NamedTuple):
@@ -125,6 +156,16 @@ class DistanceFit(NamedTuple):
     summary: EmbeddingSummary
     held_out_distances: NDArray[np.float32]
     """Of each training image, from the Gaussians of the other folds."""
+
+
+def fit_image_distance(
+    images: NDArray[np.uint8], groups: NDArray[np.intp], encoder: ImageEncoder | None = None
+) -> DistanceFit:
+    """Fit to `images` and their degraded copies. `groups` has each image's patient."""
+    blocks = embed_images(np.concatenate([images, degrade_images(images)]), encoder)
+    module, summary, distances = fit_embedding_distance(blocks, np.tile(groups, 2))
+    summary = summary.model_copy(update={"rows": len(images)})
+    return DistanceFit(module, summary, distances[: len(images)])
 
 
 def fit_embedding_distance(
@@ -161,14 +202,21 @@ def _choose_limits(distances: NDArray[np.float32], group_count: int) -> Embeddin
     )
 
 
-def _compute_texture(grey: Tensor) -> Tensor:
+def _compute_histogram(brightness: Tensor) -> Tensor:
+    """Return the smoothed fraction of pixels above each of `HISTOGRAM_LEVELS`."""
+    levels = brightness.new_tensor(HISTOGRAM_LEVELS)[:, None]
+    sample = brightness.flatten(2)[..., ::3]
+    return ((sample - levels) / HISTOGRAM_SMOOTHING).sigmoid().mean(dim=2)
+
+
+def _compute_texture(gray: Tensor) -> Tensor:
     """Return log moments of local differences at each scale of an image pyramid."""
-    kernels = grey.new_tensor(_DIFFERENCE_KERNELS)[:, None]
+    kernels = gray.new_tensor(_DIFFERENCE_KERNELS)[:, None]
     moments = []
     for scale in range(TEXTURE_SCALE_COUNT):
         if scale > 0:
-            grey = F.avg_pool2d(grey, 2)
-        energy = F.conv2d(grey, kernels).flatten(2).square() + EPSILON**2
+            gray = F.avg_pool2d(gray, 2)
+        energy = F.conv2d(gray, kernels).flatten(2).square() + EPSILON**2
         magnitude = energy.sqrt()
         moments += [magnitude.sqrt().mean(dim=2), magnitude.mean(dim=2), energy.mean(dim=2).sqrt()]
     return torch.cat(moments, dim=1).log()

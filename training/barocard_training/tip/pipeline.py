@@ -10,7 +10,7 @@ from barocard_training.data.cohort import Cohort
 from barocard_training.tip.cohort_images import CohortImages, read_cohort_images
 from barocard_training.tip.config import TipConfig
 from barocard_training.tip.distributed import DistributedContext
-from barocard_training.tip.embedding import embed_images, fit_embedding_distance
+from barocard_training.tip.embedding import fit_image_distance
 from barocard_training.tip.image_reader import ImageReader
 from barocard_training.tip.review import check_review_path, write_review
 from barocard_training.tip.train import train_image_model
@@ -49,6 +49,6 @@ def _mark_outliers(images: CohortImages, cohort: Cohort) -> CohortImages:
     """Warn of each image that the others would reject, by the blocks that need no encoder."""
     if cohort.count_groups() < 2:
         return images
-    fit = fit_embedding_distance(embed_images(images.stack_pixels()), cohort.groups)
+    fit = fit_image_distance(images.stack_pixels(), cohort.group_indices)
     is_outlier = fit.held_out_distances > fit.summary.rejection_distance
     return images.add_warning(cohort.rows[is_outlier].tolist(), OUTLIER_WARNING)

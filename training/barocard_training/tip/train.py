@@ -24,7 +24,7 @@ from barocard_training.tip.additive_head import AdditiveHead
 from barocard_training.tip.config import ARCHITECTURES, TipConfig
 from barocard_training.tip.dataset import TensorBatch, augment_images
 from barocard_training.tip.distributed import DistributedContext
-from barocard_training.tip.embedding import embed_images, fit_embedding_distance
+from barocard_training.tip.embedding import fit_image_distance
 from barocard_training.tip.encoder import Encoder
 from barocard_training.tip.export import ExportWrapper, export_network
 from barocard_training.tip.heads import Head, Network, PlainHead
@@ -127,9 +127,8 @@ class TipTrainer:
         """Move `network` to the CPU, and add the summary of the cohort's image embeddings."""
         network.to("cpu", memory_format=torch.contiguous_format).eval()  # type: ignore[call-overload]
         rows = slice(None, None, 1 + len(self.images) // MAX_EMBEDDED_ROWS)
-        embeddings = embed_images(self.images[rows], network.encoder.image_encoder)
-        groups = None if self.cohort.groups is None else self.cohort.groups[rows]
-        fit = fit_embedding_distance(embeddings, groups)
+        groups = self.cohort.group_indices[rows]
+        fit = fit_image_distance(self.images[rows], groups, network.encoder.image_encoder)
         return ExportWrapper(network, fit.module, self.target_mean, self.target_std), fit.summary
 
     def export_model(self, fitted: FittedNetwork) -> ImageModel:
