@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from barocard_training.evaluation.compare import compare
     from barocard_training.evaluation.evaluate import evaluate
     from barocard_training.evaluation.report import report
-    from barocard_training.evaluation.validation.validate import validate
+    from barocard_training.evaluation.validate import validate
     from barocard_training.ics.estimator import IntervalCodedScore
     from barocard_training.refit import refit
     from barocard_training.regscore.estimator import RegScore
@@ -61,7 +61,7 @@ _LAZY_IMPORTS = {
     "refit": "barocard_training.refit",
     "report": "barocard_training.evaluation.report",
     "train": "barocard_training.training",
-    "validate": "barocard_training.evaluation.validation.validate",
+    "validate": "barocard_training.evaluation.validate",
 }
 for _method in _METHODS.values():
     _module, _name = _method.estimator.split(":")

@@ -10,7 +10,7 @@ from barocard import RiskScore
 from barocard_training.data.preparation import CohortRequirements, prepare_cohort
 from barocard_training.data.target import BinaryTarget
 from barocard_training.data.training_input import TrainingInput
-from barocard_training.evaluation.baselines import make_baselines
+from barocard_training.outcomes.baselines import make_baselines
 from common import (
     print_header,
     print_row,

@@ -21,11 +21,13 @@ from barocard_scoring.models.base import Scores
 from barocard_scoring.settings import CPU_COUNT
 from barocard_training.data.preparation import prepare_cohort
 from barocard_training.data.training_input import TrainingInput, build_model_schema
-from barocard_training.evaluation.baselines import make_baselines
-from barocard_training.evaluation.metric_format import format_with_interval
-from barocard_training.evaluation.sample import PredictionSample, bootstrap_metrics
-from barocard_training.evaluation.validation.resampling import plan_cross_validation
+from barocard_training.evaluation.presentation.numbers import MetricFormatter
+from barocard_training.evaluation.resampling import plan_cross_validation
+from barocard_training.evaluation.results import bootstrap_metrics
 from barocard_training.methods import get_retraining_settings
+from barocard_training.outcomes import get_outcome
+from barocard_training.outcomes.baselines import make_baselines
+from barocard_training.statistics.sample import PredictionSample
 from common import get_data_directory, print_header, print_row, run_studies
 
 PLOT_PATH = Path(__file__).parents[1] / "docs/images/mpap-cmr-calibration.svg"
@@ -55,7 +57,9 @@ def cross_validate_learner(name: str, table: pd.DataFrame, columns: list[str]) -
         indices.append(test)
     rows = np.concatenate(indices)
     scores = Scores(np.concatenate(estimates), *np.full((6, len(rows)), np.nan))
-    return PredictionSample(scores, cohort.y[rows], rows, cohort.groups[rows])
+    return PredictionSample(
+        scores, scores.probability[:, None], cohort.y[rows], rows, cohort.groups[rows]
+    )
 
 
 def catheter() -> None:
@@ -72,14 +76,18 @@ def catheter() -> None:
     for name, label in LEARNERS.items():
         for columns in (list(card.provenance.candidates), all_columns):
             sample = cross_validate_learner(name, table, columns)
-            results[f"{label}, {len(columns)} features"] = bootstrap_metrics(card, sample, 0)
+            results[f"{label}, {len(columns)} features"] = bootstrap_metrics(
+                get_outcome(card), sample, 0
+            )
 
     median_mae = validation.figures["trivial"]["mae"]
     print_header("Model", "MAE, mmHg", "Below the median's", "AUC for > 20 mmHg")
     print_row("the median", f"{median_mae:.2f}", "", "0.5")
     for label, figures in results.items():
         reduction = 1 - figures["value"]["mae"] / median_mae
-        mae, auc = (format_with_interval(name, figures) for name in ("mae", "auc"))
+        mae, auc = map(
+            MetricFormatter(get_outcome(card), figures).format_with_interval, ("mae", "auc")
+        )
         print_row(label, mae, f"{reduction:.1%}", auc)
 
 

@@ -66,6 +66,7 @@ def validate(
     group: options.GroupOption = None,
     no_group: options.NoGroupOption = False,
     by: ByOption = None,
+    against: AgainstOption = None,
     ignore: options.IgnoreOption = None,
     schema: options.SchemaOption = None,
     resamples: ResamplesOption = 200,
@@ -77,14 +78,15 @@ def validate(
     json: options.JsonOption = False,
 ) -> None:
     """Repeat a card's whole training on resamples: nested metrics, stability and sample size."""
-    card = barocard.load(model, registry)
+    card, other = _load_models(model, against, registry)
     result = barocard.validate(
         card,
-        io.read_model_table(table, [card], encoding, decimal),
+        io.read_model_table(table, [card, *filter(None, [other])], encoding, decimal),
         target=target,
         group=options.resolve_group(group, no_group),
         site=site,
         by=by or (),
+        against=other,
         ignore=ignore or (),
         schema=io.find_schema(table, schema),
         resamples=resamples,
@@ -191,6 +193,7 @@ def write_report(
                 group=group_choice,
                 site=site,
                 by=by,
+                against=other,
                 ignore=ignore or (),
                 schema=io.find_schema(table, schema),
                 resamples=resamples,
@@ -202,7 +205,7 @@ def write_report(
         target=target,
         group=group_choice,
         by=by or (),
-        against=other,
+        against=None if validation and validation.reproduces_model else other,
         validation=validation,
     )
     with open_atomic(out) as file:

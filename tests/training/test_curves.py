@@ -5,19 +5,20 @@ import pytest
 from statsmodels.nonparametric.smoothers_lowess import lowess
 
 from barocard_scoring.models.base import Scores
-from barocard_training.evaluation.curves import compute_calibration_curve, compute_decision_curve
-from barocard_training.evaluation.sample import PredictionSample
+from barocard_training.statistics.bootstrap import Clusters
+from barocard_training.statistics.curves import compute_calibration_curve, compute_decision_curve
+from barocard_training.statistics.events import Events
 
 
-def make_sample(risks, cases):
+def compute_curve(risks, cases):
     missing = np.full(len(risks), np.nan)
     scores = Scores(risks, missing, missing, missing, missing, (risks >= 0.5) * 1.0, risks)
-    indices = np.arange(len(risks))
-    return PredictionSample(scores, cases * 1.0, indices, indices)
+    return compute_decision_curve(scores, Events.from_mask(cases)).set_index("threshold")
 
 
 def smooth_outcomes(risks, cases):
-    return compute_calibration_curve(make_sample(risks, cases), risks, cases * 1.0, seed=0)
+    clusters = Clusters.from_labels(np.arange(len(risks)))
+    return compute_calibration_curve(risks, cases * 1.0, clusters, seed=0)
 
 
 @pytest.mark.parametrize(("row_count", "tolerance"), [(200, 1e-9), (3000, 0.002)])
@@ -62,7 +63,7 @@ def test_decision_curve_matches_dcurves(threshold, model, treat_all):
     indices = np.arange(500)
     risks = (indices % 100) / 100
     cases = (indices * 37 % 101) / 101 < risks**2
-    curve = compute_decision_curve(make_sample(risks, cases), cases).set_index("threshold")
+    curve = compute_curve(risks, cases)
     assert curve["model"][threshold] == pytest.approx(model, abs=1e-6)
     assert curve["treat_all"][threshold] == pytest.approx(treat_all, abs=1e-6)
 
@@ -71,5 +72,5 @@ def test_decision_curve_flag_equals_model_at_its_cutoff():
     rng = np.random.default_rng(0)
     risks = rng.random(500)
     cases = rng.random(500) < risks
-    curve = compute_decision_curve(make_sample(risks, cases), cases).set_index("threshold")
+    curve = compute_curve(risks, cases)
     assert curve["flag"][0.5] == curve["model"][0.5]

@@ -6,15 +6,24 @@ import pytest
 from scipy.stats import binomtest, norm
 
 from barocard import IntervalCodedScore, RegScore, RiskScore, TrainingWarning
-from barocard_training.fitting.operating_point import match_flag_rate
 from barocard_training.fitting.optimism import FlagRule, estimate_corrections
-from support.cards import make_synthetic_clinic
+from barocard_training.fitting.performance import match_flag_rate
+from barocard_training.outcomes import get_outcome
+from barocard_training.statistics.events import Events
+from support.cards import make_card, make_synthetic_clinic
 
 X, Y = make_synthetic_clinic()
 
 
 def make_flag_rule(cases, **fields):
-    return FlagRule(cases, 1, np.inf, False, None)._replace(**fields)
+    return FlagRule(Events.from_mask(cases), np.inf, False, None)._replace(**fields)
+
+
+def correct_metrics(candidates, y, rule, groups=None, seed=0):
+    """Correct estimates of `y`, or without `y`, the log-odds of a risk score."""
+    outcome = get_outcome(make_card([], [], link="logistic" if y is None else "identity"))
+    groups = np.arange(len(candidates[0])) if groups is None else groups
+    return estimate_corrections(outcome, candidates, y, rule, groups, seed)
 
 
 def compute_best_youden_index(scores, cases):
@@ -29,9 +38,7 @@ def test_corrections_best_of_useless_settings_has_chance_auc():
     for seed in range(40):
         candidates = rng.normal(0, 0.1, (30, 100))
         aucs = (candidates[:, cases, None] > candidates[:, None, ~cases]).mean(axis=(1, 2))
-        corrections = estimate_corrections(
-            list(candidates), None, make_flag_rule(cases), None, seed
-        )
+        corrections = correct_metrics(list(candidates), None, make_flag_rule(cases), None, seed)
         naive_aucs.append(aucs.max())
         corrected_aucs.append(naive_aucs[-1] + corrections["auc"].bias)
     assert np.mean(naive_aucs) > 0.6
@@ -44,7 +51,7 @@ def test_corrections_chosen_cutoff_removes_optimism_of_youden_index():
     naive_indices, corrected_indices = [], []
     for seed in range(60):
         scores = rng.normal(size=120) + cases
-        corrections = estimate_corrections([scores], None, make_flag_rule(cases), None, seed)
+        corrections = correct_metrics([scores], None, make_flag_rule(cases), None, seed)
         naive_indices.append(compute_best_youden_index(scores, cases))
         bias = corrections["sensitivity"].bias + corrections["specificity"].bias
         corrected_indices.append(naive_indices[-1] + bias)
@@ -57,17 +64,16 @@ def test_corrections_without_any_choice_are_near_zero():
     rng = np.random.default_rng(0)
     y = rng.normal(size=2000)
     rule = make_flag_rule(y > 1, cutoff=0.5, is_fixed=True)
-    corrections = estimate_corrections([y + rng.normal(size=2000)], y, rule, None, 0)
-    assert [correction.bias for correction in corrections.values()] == pytest.approx(
-        [0] * 7, abs=0.005
-    )
+    corrections = correct_metrics([y + rng.normal(size=2000)], y, rule, None, 0)
+    names = ["mae", "rmse", "r", "auc", "sensitivity", "specificity", "youden"]
+    assert [corrections[name].bias for name in names] == pytest.approx([0] * 7, abs=0.005)
 
 
 def test_corrections_copied_rows_in_groups_do_not_narrow_interval():
     y = np.random.default_rng(0).normal(size=60)
-    expected = estimate_corrections([0 * y], y, None, None, 0)["mae"]
+    expected = correct_metrics([0 * y], y, None, None, 0)["mae"]
     copies = y.repeat(10)
-    corrections = estimate_corrections([0 * copies], copies, None, np.arange(60).repeat(10), 0)
+    corrections = correct_metrics([0 * copies], copies, None, np.arange(60).repeat(10), 0)
     assert corrections["mae"] == pytest.approx(expected)
 
 
@@ -124,7 +130,9 @@ def test_card_skewed_target_has_no_bias(cases_directory):
 
 
 def test_match_flag_rate_keeps_diagnostic_odds_ratio():
-    sensitivity, specificity = match_flag_rate(0.4, 0.8, np.arange(100) < 30, 0.45)
+    sensitivity, specificity = match_flag_rate(
+        0.4, 0.8, Events.from_mask(np.arange(100) < 30), 0.45
+    )
     odds_ratio = sensitivity / (1 - sensitivity) * specificity / (1 - specificity)
     assert odds_ratio == pytest.approx(0.4 / 0.6 * 0.8 / 0.2)
 

@@ -143,5 +143,5 @@ def test_report_refitted_card_reports_model_updating():
 
 
 def test_report_against_without_table_is_rejected(mpap):
-    with pytest.raises(BarocardError, match="against needs a table"):
+    with pytest.raises(BarocardError, match="`against` needs a table"):
         report(mpap, against=mpap)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from barocard_training.evaluation.validation.sample_size import (
+from barocard_training.statistics.sample_size import (
     compute_binary_sizes,
     compute_continuous_sizes,
 )

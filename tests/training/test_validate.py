@@ -8,7 +8,7 @@ import pytest
 from statsmodels.stats.meta_analysis import combine_effects
 
 from barocard import BarocardError, IntervalCodedScore, RegScore, evaluate, plots, validate
-from barocard_training.evaluation.validation.sites import pool_random_effects
+from barocard_training.statistics.significance import pool_random_effects
 from support.cli import run_cli
 
 
@@ -77,7 +77,7 @@ def test_validate_training_table_reproduces_card(validation):
 
 
 def test_validate_other_table_says_card_differs(site_validation):
-    assert "does not give the model's points" in " ".join(site_validation.describe_design())
+    assert "does not give the model's points" in " ".join(str(site_validation).split()[:40])
 
 
 def test_validate_stable_card_changes_by_standard_error(table):

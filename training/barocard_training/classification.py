@@ -28,7 +28,7 @@ from barocard_training.fitting.finalize import (
 )
 from barocard_training.fitting.performance import ValidationPredictions
 from barocard_training.numerics.rounding import round_significant
-from barocard_training.statistics.metrics import compute_auc
+from barocard_training.statistics.events import compute_auc
 
 MIN_CLASS_SIZE = 3
 AUC_TOLERANCE = 0.005

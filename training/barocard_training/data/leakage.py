@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from barocard_scoring.models.flag import Flag
 from barocard_scoring.schema.columns import Feature
 from barocard_scoring.schema.parsing import FloatArray
-from barocard_training.statistics.metrics import compute_auc
+from barocard_training.statistics.events import compute_auc
 
 SUSPECT_R2 = 0.85
 DECISIVE_R2 = 0.99

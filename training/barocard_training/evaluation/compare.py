@@ -1,42 +1,36 @@
 """Cross-validate cards and standard learners on the same folds."""
 
-import warnings
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from math import nan
+from functools import partial
 from typing import Any, NamedTuple
 
-import numpy as np
 import pandas as pd
 
-from barocard_scoring.errors import ModelError, TableError
-from barocard_scoring.models.base import Scores
+from barocard_scoring.errors import BarocardError, ModelError, TableError
 from barocard_scoring.models.flag import Flag
-from barocard_scoring.schema.parsing import FloatArray
-from barocard_scoring.utils.progress import track_progress
-from barocard_training.classification import SECOND_CLASS_FLAG
 from barocard_training.config import TrainingConfig
 from barocard_training.data.cohort import Cohort
-from barocard_training.data.folds import FOLD_COUNT, assign_folds
+from barocard_training.data.folds import FOLD_COUNT
 from barocard_training.data.preparation import prepare_cohort
 from barocard_training.data.training_input import SchemaLike, TrainingInput, read_schema
-from barocard_training.evaluation.baselines import make_baselines
-from barocard_training.evaluation.comparison_result import COLUMN_LABELS, Comparison
+from barocard_training.evaluation.presentation.printable import PrintableComparison
+from barocard_training.evaluation.resampling import plan_folds, run_resamples
 from barocard_training.methods import fit_cards, make_config
-from barocard_training.statistics.metrics import WeightedMetrics
+from barocard_training.outcomes import get_outcome
+from barocard_training.outcomes.base import Outcome
+from barocard_training.statistics.sample import PredictionSample
 
 METHODS = ("regscore", "riskscore", "ics")
 REGSCORE_SIZES = (5, 20, 50)
 RISKSCORE_SIZES = (5, 10)
 MAX_FOLD_COUNT = 100
-NULL_MODEL = "no model"
 
 
-class _FoldPrediction(NamedTuple):
-    model_name: str
-    scores: Scores
-    rule_count: float = nan
+class _FoldResult(NamedTuple):
+    outcome: Outcome
+    metrics: dict[str, dict[str, float]]
+    """The metrics of each model, by its name."""
 
 
 def compare(
@@ -51,7 +45,7 @@ def compare(
     schema: SchemaLike = None,
     folds: int = FOLD_COUNT,
     seed: int = 0,
-) -> Comparison:
+) -> PrintableComparison:
     """Cross-validate cards beside a linear model, a tree, a forest, boosting and a constant.
 
     Parameters
@@ -103,29 +97,19 @@ def compare(
     classify = method != "regscore" if method else not flag and training_input.has_two_classes
     configs = _make_card_configs(classify, rules, flag, seed)
     cohort = prepare_cohort(training_input, next(iter(configs.values())).cohort_requirements)
-    condition = Flag.parse(flag) if flag else None
-    if classify and not condition:
-        condition = SECOND_CLASS_FLAG
 
-    fold_indices = assign_folds(cohort.y, cohort.groups, seed, folds)
-    fold_count = int(fold_indices.max()) + 1
-    results: dict[str, list[dict[str, float]]] = defaultdict(list)
-    for fold in track_progress(range(fold_count), "comparing folds"):
-        train = cohort.select_rows(fold_indices != fold)
-        test = cohort.select_rows(fold_indices == fold)
-        if train.count_groups() < 2:
-            raise TableError("a comparison needs at least three groups")
-        predict = _predict_risks if classify else _predict_estimates
-        with warnings.catch_warnings(action="ignore"):
-            for prediction in predict(train, test, configs, condition, seed):
-                metrics = _compute_metrics(prediction, test.y, classify, condition)
-                results[prediction.model_name].append(metrics)
+    plan = list(plan_folds(cohort, folds, seed))
+    task = partial(_measure_fold, configs, Flag.parse(flag) if flag else None, seed)
+    frames = {}
+    for fold, result in enumerate(run_resamples(task, cohort, plan, len(plan))):
+        if isinstance(result, BarocardError):
+            raise TableError(str(result))
+        outcome = result.outcome
+        frames[fold] = pd.DataFrame.from_dict(result.metrics, orient="index")
 
-    frame = pd.concat({name: pd.DataFrame(rows) for name, rows in results.items()})
-    frame = frame[[name for name in COLUMN_LABELS if name in frame]]
-    heading = cohort.target.name + (" [synthetic data]" if cohort.schema.synthetic else "")
-    notes = _describe_comparison(cohort, fold_count, classify, condition)
-    return Comparison(frame, list(configs), heading, notes)
+    frame = pd.concat(frames).swaplevel().loc[list(frames[0].index)]
+    frame = frame[[name for name in ("rules", *outcome.compared_metrics) if name in frame]]
+    return PrintableComparison(frame, list(configs), outcome, len(cohort.y), cohort.group)
 
 
 def _make_card_configs(
@@ -147,93 +131,26 @@ def _make_card_configs(
     }
 
 
-def _predict_estimates(
-    train: Cohort, test: Cohort, configs: dict[str, TrainingConfig], flag: Flag | None, seed: int
-) -> Iterator[_FoldPrediction]:
-    """Yield each model's estimates. As in the RegScore paper, all flag at the threshold."""
-
-    def make_scores(estimates: FloatArray) -> Scores:
-        return _make_scores(estimates, flag.evaluate_condition(estimates) if flag else nan, nan)
-
+def _measure_fold(
+    configs: dict[str, TrainingConfig], flag: Flag | None, seed: int, train: Cohort, test: Cohort
+) -> _FoldResult:
+    """Train every card and every standard learner on `train`, and measure each on `test`."""
+    if train.count_groups() < 2:
+        raise TableError("a comparison needs at least three groups")
+    metrics = {}
     for name, config in configs.items():
         card = fit_cards(train, config)[0]
-        estimates = card.estimate(test.get_feature_values(card.features))
-        yield _FoldPrediction(name, make_scores(estimates), len(card.rules))
-    for name, learner in make_baselines(train, False, seed).items():
-        learner.fit(_to_matrix(train), train.y)
-        yield _FoldPrediction(name, make_scores(learner.predict(_to_matrix(test))))
-    # The median minimises the absolute error, and is on the side of the majority outcome.
-    yield _FoldPrediction(NULL_MODEL, make_scores(np.full(len(test.y), np.median(train.y))))
-
-
-def _predict_risks(
-    train: Cohort, test: Cohort, configs: dict[str, TrainingConfig], flag: Flag | None, seed: int
-) -> Iterator[_FoldPrediction]:
-    """Yield each model's risks, and its flags at its own cutoff."""
-    for name, config in configs.items():
-        card = fit_cards(train, config)[0]
-        assert card.risk_curve
-        assert card.decision
+        if flag and not card.flag:  # as in the RegScore paper, estimates flag at the threshold
+            card = card.model_copy(update={"flag": flag})
+        outcome = get_outcome(card)
+        # The learners decide every row, so an unknown value gives the card no range either.
         totals = card.estimate(test.get_feature_values(card.features))
-        risks = card.risk_curve.predict_probability(totals)
-        scores = _make_scores(risks, totals >= card.decision.cutoff, risks)
-        yield _FoldPrediction(name, scores, len(card.rules))
-
-    assert flag
-    cases = flag.evaluate_condition(train.y)
-    prevalence = cases.mean()
-    for name, learner in make_baselines(train, True, seed).items():
-        risks = learner.fit(_to_matrix(train), cases).predict_proba(_to_matrix(test))[:, 1]
-        # For calibrated risks, this cutoff maximises sensitivity + specificity, as a card's does.
-        yield _FoldPrediction(name, _make_scores(risks, risks >= prevalence, risks))
-    risks = np.full(len(test.y), prevalence)
-    yield _FoldPrediction(NULL_MODEL, _make_scores(risks, risks > 0.5, risks))
+        sample = outcome.build_sample(card.compute_scores_from_estimates(totals, 12), test)
+        metrics[name] = _measure_sample(outcome, sample) | {"rules": len(card.rules)}
+    for name, scores in outcome.predict_baselines(train, test, seed):
+        metrics[name] = _measure_sample(outcome, replace(sample, scores=scores))
+    return _FoldResult(outcome, metrics)
 
 
-def _to_matrix(cohort: Cohort) -> FloatArray:
-    return cohort.get_feature_values(cohort.features).T
-
-
-def _make_scores(estimates: FloatArray, flags: Any, risks: Any) -> Scores:
-    missing = np.full(len(estimates), nan)
-    return Scores(
-        estimate=estimates,
-        low=missing,
-        high=missing,
-        range_low=missing,
-        range_high=missing,
-        flag=np.full(len(estimates), flags, float),
-        probability=np.full(len(estimates), risks, float),
-    )
-
-
-def _compute_metrics(
-    prediction: _FoldPrediction, y: FloatArray, classify: bool, flag: Flag | None
-) -> dict[str, float]:
-    metrics = WeightedMetrics(
-        prediction.scores,
-        None if classify else y,
-        flag.evaluate_condition(y) if flag else None,
-        higher_is_positive=classify or not flag or flag.is_greater_than,
-    )
-    return metrics() | {"rules": prediction.rule_count}
-
-
-def _describe_comparison(
-    cohort: Cohort, fold_count: int, classify: bool, flag: Flag | None
-) -> list[str]:
-    split = f"split by {cohort.group}" if cohort.group else "with each row as its own patient"
-    notes = [
-        f"Means ± standard deviations over {fold_count} folds of {len(cohort.y):,} rows, {split}.",
-        "p is from a paired t-test over the folds, corrected for their overlap but not for the "
-        "number of comparisons.",
-    ]
-    if classify:
-        return [
-            *notes,
-            "Slope is the calibration slope, ideally 1. Each card flags at its own cutoff, and "
-            f"each learner at a risk equal to the prevalence. '{NULL_MODEL}' predicts the "
-            "prevalence and the majority class.",
-        ]
-    flag_notes = ["Every model flags at the threshold itself."] if flag else []
-    return [*notes, f"'{NULL_MODEL}' predicts the median.", *flag_notes]
+def _measure_sample(outcome: Outcome, sample: PredictionSample) -> dict[str, float]:
+    return outcome.build_metrics(sample.join_patients()).compute_values()

@@ -2,22 +2,18 @@
 
 from collections.abc import Sequence
 
-import numpy as np
 import pandas as pd
 
 from barocard_scoring.errors import TableError
 from barocard_scoring.models.base import Model
 from barocard_training.data.groups import GroupChoice
 from barocard_training.data.labeled_rows import select_labeled_rows
-from barocard_training.evaluation.distributions import is_training_table
-from barocard_training.evaluation.labeled_predictions import (
-    LabeledPredictions,
-    predict_with_targets,
-)
+from barocard_training.evaluation.distributions import find_missing_features, is_training_table
+from barocard_training.evaluation.labeled_predictions import predict_labeled_rows, predict_scores
 from barocard_training.evaluation.paired import compare_paired
-from barocard_training.evaluation.result import Evaluation
-from barocard_training.evaluation.sample import PredictionSample
+from barocard_training.evaluation.presentation.printable import PrintableEvaluation
 from barocard_training.evaluation.subgroups import find_subgroups
+from barocard_training.outcomes import get_outcome
 
 
 def evaluate(
@@ -29,7 +25,7 @@ def evaluate(
     by: Sequence[str] = (),
     against: Model | None = None,
     seed: int = 0,
-) -> Evaluation:
+) -> PrintableEvaluation:
     """Measure a model's error, discrimination, calibration and net benefit on a table.
 
     Parameters
@@ -38,7 +34,7 @@ def evaluate(
         The model to evaluate.
     table : DataFrame
         The model's inputs and the measured target. On the table that the model was trained on,
-        the result is labelled as apparent performance.
+        the result is labeled as apparent performance.
     target : str, optional
         The column of measurements, if its name differs from the model's target.
     group : str or False, optional
@@ -67,43 +63,25 @@ def evaluate(
     >>> result.figures.loc["auc", ["value", "low", "high"]]  # doctest: +SKIP
     """
     by = [by] if isinstance(by, str) else by
-    table, y, groups, _ = select_labeled_rows(model, table, target, group, by)
-    labeled = predict_with_targets(model, table, y)
-    rejection_reasons = labeled.errors.value_counts().to_dict()
-    if labeled.is_usable.sum() < 2:
-        reason = f": {next(iter(rejection_reasons))}" if rejection_reasons else ""
-        raise TableError(f"fewer than two rows have both an estimate and a measurement{reason}")
-
-    row_indices = np.arange(len(table))
-    clusters = row_indices if groups is None else groups
-    sample = PredictionSample(labeled.scores, labeled.y, row_indices, clusters)
-    sample = sample.select(labeled.is_usable)
+    rows = select_labeled_rows(model, table, target, group, by)
+    table, predictions = rows.table, predict_labeled_rows(model, rows)
+    sample = predictions.sample
+    if len(sample.estimated) < 2:
+        reasons = "".join(f": {reason}" for reason in list(predictions.rejection_reasons)[:1])
+        raise TableError(f"fewer than two rows have both an estimate and a measurement{reasons}")
 
     comparison = None
     if against is not None:
-        other_scores = predict_with_targets(against, table, y).scores
-        other_is_apparent = is_training_table(against, table, labeled.y)
-        comparison = compare_paired(model, sample, against, other_scores, other_is_apparent, seed)
-    return Evaluation(
+        scores, _ = predict_scores(against, table)
+        is_apparent = is_training_table(against, table, rows.y)
+        comparison = compare_paired(get_outcome(model), sample, against, scores, is_apparent, seed)
+    return PrintableEvaluation(
         model=model,
-        kind="apparent" if is_training_table(model, table, labeled.y) else "validation",
-        sample=sample,
-        rows=_count_rows(labeled),
-        groups=None if groups is None else len(np.unique(sample.clusters)),
+        kind="apparent" if is_training_table(model, table, rows.y) else "validation",
+        predictions=predictions,
+        is_grouped=rows.groups is not None,
         seed=seed,
         subgroup_masks=find_subgroups(model, table, by, sample.row_indices),
-        rejection_reasons={str(reason): count for reason, count in rejection_reasons.items()},
+        missing_features=find_missing_features(model, table.iloc[sample.row_indices]),
         against=comparison,
     )
-
-
-def _count_rows(labeled: LabeledPredictions) -> dict[str, int]:
-    is_rejected = labeled.errors.notna().to_numpy()
-    lacks_target = np.isnan(labeled.y) & ~is_rejected
-    lacks_estimate = ~(labeled.is_usable | is_rejected | lacks_target)
-    return {
-        "used": int(labeled.is_usable.sum()),
-        "refused": int(is_rejected.sum()),
-        "without_target": int(lacks_target.sum()),
-        "without_estimate": int(lacks_estimate.sum()),
-    }

@@ -1,41 +1,48 @@
-"""Predictions paired with measured targets, for evaluation and promotion."""
+"""A fixed model's predictions for a table, paired with the table's measurements."""
 
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from barocard_scoring.models.base import Model, Scores
-from barocard_scoring.schema.parsing import FloatArray
+from barocard_training.data.labeled_rows import LabeledRows
+from barocard_training.outcomes import get_outcome
+from barocard_training.statistics.sample import PredictionSample
 
 
 class LabeledPredictions(NamedTuple):
-    """A model's predictions for a table, and the table's measurements.
+    """The predictions that can be measured, and the counts of the other rows."""
 
-    Attributes
-    ----------
-    scores : Scores
-        The predictions.
-    y : ndarray of shape (n_rows,)
-        The measured target, as 0 and 1 for two classes, and NaN where it is missing.
-    errors : pandas.Series of shape (n_rows,)
-        The error of each rejected row.
-    """
-
-    scores: Scores
-    y: FloatArray
-    errors: pd.Series
-
-    @property
-    def is_usable(self) -> NDArray[np.bool_]:
-        """Whether each row has both a measurement and an estimate."""
-        is_usable: NDArray[np.bool_] = ~np.isnan(self.y) & ~np.isnan(self.scores.estimate)
-        return is_usable
+    sample: PredictionSample
+    """The accepted rows that have a measurement. Its `row_indices` are positions in the table."""
+    rejection_reasons: dict[str, int]
+    """The number of rejected rows with each error message, most frequent first."""
+    unlabeled_count: int
 
 
-def predict_with_targets(model: Model, table: pd.DataFrame, y: FloatArray) -> LabeledPredictions:
-    """Score a table whose encoded measurements are `y`."""
+def predict_labeled_rows(model: Model, rows: LabeledRows) -> LabeledPredictions:
+    """Score `rows`, and keep those that the model accepts and that have a measurement."""
+    outcome = get_outcome(model)
+    scores, errors = predict_scores(model, rows.table)
+    row_indices = np.arange(len(errors))
+    patients = row_indices if rows.groups is None else rows.groups
+    sample = PredictionSample(scores, outcome.predict_risks(scores), rows.y, row_indices, patients)
+    is_accepted, is_measured = errors.isna().to_numpy(), outcome.find_measured(rows.y)
+    return LabeledPredictions(
+        sample.select(is_accepted & is_measured),
+        count_reasons(errors),
+        int(np.sum(is_accepted & ~is_measured)),
+    )
+
+
+def predict_scores(model: Model, table: pd.DataFrame) -> tuple[Scores, pd.Series]:
+    """Return each row's scores, which are NaN if it is rejected, and its error message."""
     predictions = model.predict(table)
-    score_columns = [predictions[name].to_numpy(float, na_value=np.nan) for name in Scores._fields]
-    return LabeledPredictions(Scores(*score_columns), y, predictions["error"])
+    columns = (predictions[name].to_numpy(float, na_value=np.nan) for name in Scores._fields)
+    return Scores(*columns), predictions["error"]
+
+
+def count_reasons(errors: pd.Series) -> dict[str, int]:
+    """Return the number of rows with each error message, most frequent first."""
+    return {str(reason): count for reason, count in errors.value_counts().items()}

@@ -1,32 +1,22 @@
 """Compare two models on the same rows, with a paired bootstrap."""
 
-from dataclasses import dataclass
-from math import erfc, isfinite, sqrt
-from typing import Any
+from dataclasses import dataclass, replace
+from math import isfinite, nan
 
 import numpy as np
 import pandas as pd
 
 from barocard_scoring.errors import ModelError, TableError
 from barocard_scoring.models.base import Model, Scores
-from barocard_scoring.rendering.tables import DisplayTable
 from barocard_scoring.schema.parsing import FloatArray
-from barocard_training.evaluation.metric_format import (
-    METRIC_LABELS,
-    format_interval,
-    format_metric,
-    format_p_value,
-    frame_to_dict,
-    get_scale,
-)
-from barocard_training.evaluation.sample import (
-    PredictionSample,
-    compute_percentile_interval,
-    stack_metrics,
-)
-from barocard_training.statistics.metrics import WeightedMetrics
-
-PAIRED_METRICS = ("mae", "rmse", "bias", "auc", "sensitivity", "specificity", "brier")
+from barocard_scoring.utils.number_text import parse_number
+from barocard_training.outcomes import get_outcome
+from barocard_training.outcomes.base import Outcome
+from barocard_training.outcomes.metric import FLAG_METRICS
+from barocard_training.statistics.bootstrap import compute_percentile_interval
+from barocard_training.statistics.curves import list_thresholds, measure_net_benefit
+from barocard_training.statistics.sample import PredictionSample
+from barocard_training.statistics.significance import compute_p_value
 
 
 @dataclass(frozen=True)
@@ -44,67 +34,89 @@ class PairedComparison:
     figures : DataFrame
         For each metric: `value`, the `other` model's value, their `difference`, its 95% interval
         (`low`, `high`) and its two-sided `p`.
+    net_benefit : DataFrame or None
+        The same columns but `p`, for the net benefit at each `threshold`. Each model acts on its
+        predicted risk, or on its flag if it gives none. None unless both flag the same condition.
     """
 
     other: Model
     other_is_apparent: bool
     row_count: int
     figures: pd.DataFrame
-
-    def build_table(self) -> DisplayTable:
-        """Lay the differences out for display."""
-        scale = get_scale(self.figures)
-        rows = [
-            [
-                METRIC_LABELS[name],
-                *(format_metric(name, number, scale) for number in numbers),
-                format_interval(name, low, high, scale),
-                format_p_value(p_value),
-            ]
-            for name, *numbers, low, high, p_value in self.figures.itertuples()
-        ]
-        title = (
-            f"Against {self.other.origin or 'the other model'}, on the {self.row_count:,} rows "
-            "that both models estimate"
-        )
-        if self.other_is_apparent:
-            title += ". The other model was trained on these rows, which favours it"
-        header = ["Metric", "This model", "Other", "Difference", "95% interval", "p"]
-        return DisplayTable(title, header, rows)
-
-    def to_dict(self) -> dict[str, Any]:
-        """Return the comparison as JSON-compatible values."""
-        figures = frame_to_dict(self.figures)
-        return {
-            "model": self.other.origin,
-            "apparent": self.other_is_apparent,
-            "rows": self.row_count,
-            "figures": figures,
-        }
+    net_benefit: pd.DataFrame | None
 
 
 def compare_paired(
-    model: Model,
+    outcome: Outcome,
     sample: PredictionSample,
     other: Model,
     other_scores: Scores,
     other_is_apparent: bool,
     seed: int,
 ) -> PairedComparison:
-    """Compare `model` with `other`, whose `other_scores` have one entry for each table row."""
-    _check_same_target(model, other)
+    """Compare `sample` with the predictions of `other`, which has scores for each table row."""
+    check_comparable(outcome.model, other)
+    sample = sample.estimated
     sample = sample.select(~np.isnan(other_scores.estimate[sample.row_indices]))
-    if len(sample.y) < 2:
+    row_count = len(np.unique(sample.row_indices))
+    if row_count < 2:
         raise TableError("fewer than two rows have a measurement and an estimate from both models")
-    other_scores = Scores(*(column[sample.row_indices] for column in other_scores))
 
-    metrics = WeightedMetrics.from_model(model, sample.scores, sample.y)
-    other_metrics = _build_other_metrics(model, other, other_scores, sample.y)
-    values, other_values = metrics(), other_metrics()
+    other_outcome = get_outcome(other)
+    scores = Scores(*(column[sample.row_indices] for column in other_scores))
+    events, other_events = outcome.weigh_events(sample.y), other_outcome.weigh_events(sample.y)
+    names = list(outcome.paired_metrics)
+    # Conditions are the same if they select the same rows, however they are written.
+    has_same_condition = events and other_events and np.array_equal(events, other_events)
+    if not has_same_condition:
+        if other.flag and not other.link_function.estimates_target:
+            raise ModelError(
+                f"the other model is a risk score for {other.condition}, which this model does "
+                "not flag"
+            )
+        # Its flag and risk are not for this condition, but its totals still rank the rows.
+        other_outcome = replace(other_outcome, flag=outcome.flag)
+        scores = scores._replace(probability=np.full(len(sample), nan))
+        names = [name for name in names if name not in FLAG_METRICS]
+
+    other_sample = replace(sample, scores=scores, risks=other_outcome.predict_risks(scores))
+    figures = _compare_metrics(outcome, sample, other_outcome, other_sample, names, seed)
+    net_benefit = (
+        _compare_net_benefit(outcome, sample, scores, seed) if has_same_condition else None
+    )
+    return PairedComparison(other, other_is_apparent, row_count, figures, net_benefit)
+
+
+def check_comparable(model: Model, other: Model) -> None:
+    """Raise a `ModelError` unless both models encode a measurement as the same number."""
+    units = model.target.unit, other.target.unit
+    if None not in units and units[0] != units[1]:
+        raise ModelError(f"the two targets must have the same unit, got {units[0]} and {units[1]}")
+    if _list_recoded_levels(model) != _list_recoded_levels(other):
+        raise ModelError("the two targets must have the same classes, in the same order")
+
+
+def _list_recoded_levels(model: Model) -> tuple[str, ...]:
+    """Return the target's levels, unless they are the numbers 0, 1... that encode them."""
+    levels = model.target_feature.levels
+    return () if list(map(parse_number, levels)) == list(range(len(levels))) else levels
+
+
+def _compare_metrics(
+    outcome: Outcome,
+    sample: PredictionSample,
+    other_outcome: Outcome,
+    other_sample: PredictionSample,
+    names: list[str],
+    seed: int,
+) -> pd.DataFrame:
+    metrics, other_metrics = (
+        outcome.build_metrics(sample),
+        other_outcome.build_metrics(other_sample),
+    )
+    values, other_values = metrics.compute_values(), other_metrics.compute_values()
     names = [
-        name
-        for name in PAIRED_METRICS
-        if isfinite(values.get(name, np.nan) + other_values.get(name, np.nan))
+        name for name in names if isfinite(values.get(name, nan) + other_values.get(name, nan))
     ]
     if not names:
         raise ModelError(
@@ -113,49 +125,37 @@ def compare_paired(
         )
 
     def compute_differences(weights: FloatArray) -> FloatArray:
-        return stack_metrics(metrics, names, weights) - stack_metrics(other_metrics, names, weights)
+        return metrics.stack_batch(names, weights) - other_metrics.stack_batch(names, weights)
 
-    replicates = sample.bootstrap(compute_differences, seed)
+    replicates = sample.clusters.bootstrap(compute_differences, seed)
     figures = pd.DataFrame({"value": values, "other": other_values}).loc[names]
     figures["difference"] = figures["value"] - figures["other"]
     figures["low"], figures["high"] = compute_percentile_interval(replicates)
     standard_errors = np.nanstd(replicates, axis=1)
-    figures["p"] = list(map(_compute_p_value, figures["difference"], standard_errors, strict=True))
-    return PairedComparison(other, other_is_apparent, len(sample.y), figures)
+    figures["p"] = list(map(compute_p_value, figures["difference"], standard_errors, strict=True))
+    # Where no resample differs, the standard error says nothing about a difference.
+    figures.loc[figures["low"].isna() & (figures["difference"] != 0), "p"] = nan
+    return figures
 
 
-def _check_same_target(model: Model, other: Model) -> None:
-    units = model.target.unit, other.target.unit
-    if None not in units and units[0] != units[1]:
-        raise ModelError(f"the two targets must have the same unit, got {units[0]} and {units[1]}")
-    if model.target.classes != other.target.classes:
-        raise ModelError("the two targets must have the same classes, in the same order")
+def _compare_net_benefit(
+    outcome: Outcome, sample: PredictionSample, other_scores: Scores, seed: int
+) -> pd.DataFrame:
+    events, clusters = outcome.weigh_events(sample.y), sample.clusters
+    assert events
+    thresholds = list_thresholds(events)
+    compute, compute_other = (
+        measure_net_benefit(_get_strategy(scores), events, clusters, thresholds)
+        for scores in (sample.scores, other_scores)
+    )
+    curve = pd.DataFrame({"threshold": thresholds})
+    curve["value"] = compute(clusters.unit_weights)
+    curve["other"] = compute_other(clusters.unit_weights)
+    curve["difference"] = curve["value"] - curve["other"]
+    replicates = clusters.bootstrap(lambda batch: compute(batch) - compute_other(batch), seed)
+    curve["low"], curve["high"] = compute_percentile_interval(replicates)
+    return curve
 
 
-def _build_other_metrics(
-    model: Model, other: Model, scores: Scores, y: FloatArray
-) -> WeightedMetrics:
-    """Measure `other` for the condition that `model` flags."""
-    if _get_condition(model) == _get_condition(other):
-        return WeightedMetrics.from_model(other, scores, y)
-    if not other.link_function.estimates_target:
-        raise ModelError(
-            f"the other model is a risk score for {other.condition}, which this model does not flag"
-        )
-    # Its flag and risk are for another condition, but its estimates still rank the rows.
-    missing = np.full(len(y), np.nan)
-    cases = model.flag.evaluate_condition(y) if model.flag else None
-    higher_is_positive = not model.flag or model.flag.is_greater_than
-    scores = scores._replace(flag=missing, probability=missing)
-    return WeightedMetrics(scores, y, cases, higher_is_positive=higher_is_positive)
-
-
-def _get_condition(model: Model) -> tuple[str, float] | None:
-    return (model.flag.comparator, model.flag.threshold) if model.flag else None
-
-
-def _compute_p_value(difference: float, standard_error: float) -> float:
-    """Return the two-sided p-value of a normal test, or NaN if no resample differs."""
-    if standard_error <= 1e-12 * abs(difference):
-        return 1.0 if difference == 0 else np.nan
-    return erfc(abs(difference) / standard_error / sqrt(2))
+def _get_strategy(scores: Scores) -> FloatArray:
+    return scores.flag if np.isnan(scores.probability).all() else scores.probability

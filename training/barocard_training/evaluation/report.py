@@ -1,10 +1,10 @@
 """One self-contained HTML page about a model."""
 
-import json
 from base64 import b64encode
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from io import BytesIO
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import matplotlib as mpl
 import numpy as np
@@ -21,17 +21,19 @@ from barocard_training.data.labeled_rows import select_labeled_rows
 from barocard_training.evaluation.distributions import build_distribution_tables, encode_columns
 from barocard_training.evaluation.evaluate import evaluate
 from barocard_training.evaluation.plots import performance, training
-from barocard_training.evaluation.result import Evaluation
+from barocard_training.evaluation.plots import validation as validation_plots
+from barocard_training.evaluation.presentation import notes, tables
+from barocard_training.evaluation.presentation.provenance import (
+    build_provenance_table,
+    get_training_figures,
+)
+from barocard_training.evaluation.presentation.tripod import ReportContents, build_tripod_tables
+from barocard_training.evaluation.results import Evaluation, Validation
 from barocard_training.evaluation.subgroups import find_subgroups
-from barocard_training.evaluation.tripod import build_tripod_tables
-
-if TYPE_CHECKING:
-    from barocard_training.evaluation.validation.result import Validation
+from barocard_training.outcomes import get_outcome
 
 DEFAULT_SUBGROUP_COLUMNS = ("sex", "gender", "age")
 MAX_DEFAULT_SUBGROUP_LEVELS = 10
-# The card states the training's metrics, and a plot shows each curve.
-_UNLISTED_PROVENANCE = {"curves", "metrics", "metric_intervals", "synthetic"}
 
 
 class RenderedPlot(NamedTuple):
@@ -69,7 +71,7 @@ def report(
     table : DataFrame, optional
         A table with measurements. It adds the results of `evaluate`, with their plots.
     target, group, against
-        As in `evaluate`.
+        As in `evaluate`. For a nested comparison, pass `against` to `validate` instead.
     by : sequence of str
         Columns that define subgroups. By default, sex and age, or else the first feature.
     validation : Validation, optional
@@ -86,7 +88,7 @@ def report(
     >>> html = report(card, table, validation=validate(card, table))  # doctest: +SKIP
     """
     if against is not None and table is None:
-        raise ModelError("against needs a table to compare the models on")
+        raise ModelError("`against` needs a table to compare the models on")
     if validation is not None and validation.model != model:
         raise ModelError("validation must be the result of validate for the same model")
 
@@ -94,20 +96,26 @@ def report(
     columns = {}
     if table is not None:
         by = by or get_default_subgroup_columns(model, table)
+        rows = select_labeled_rows(model, table, target, False)
         evaluation = evaluate(model, table, target=target, group=group, by=by, against=against)
         if evaluation.kind != "apparent":
-            rows = select_labeled_rows(model, table, target, group=False)
             columns = encode_columns(model, rows.table, rows.y)
 
-    sections = list(_build_performance_sections(evaluation, validation))
+    contents = ReportContents(model, evaluation, validation)
+    sections = list(_build_performance_sections(contents))
     if validation:
         sections += _build_validation_sections(validation)
     if model.spreads:
-        tables = build_distribution_tables(model, columns)
-        sections.append(ReportSection("Cohort", ["The fraction of rows in each range."], tables))
-    sections.append(_build_provenance_section(model))
-    sections.append(_build_tripod_section(model, evaluation, validation))
-    return render_template("page.html", printout=model.build_printout(), sections=sections)
+        cohort_tables = build_distribution_tables(model, columns)
+        sections.append(
+            ReportSection("Cohort", ["The fraction of rows in each range."], cohort_tables)
+        )
+    sections += [_build_provenance_section(model), _build_tripod_section(contents)]
+
+    summary = _build_summary(contents)
+    # The summary has the only headline metrics, so the card keeps just its other remarks.
+    printout = (_remove_metrics(model) if summary else model).build_printout()
+    return render_template("page.html", printout=printout, summary=summary, sections=sections)
 
 
 def get_default_subgroup_columns(model: Model, table: pd.DataFrame) -> list[str]:
@@ -134,65 +142,109 @@ def _can_split(model: Model, table: pd.DataFrame, name: str) -> bool:
     return True
 
 
-def _build_performance_sections(
-    evaluation: Evaluation | None, validation: Validation | None
-) -> Iterator[ReportSection]:
-    """Give every result its metrics, and the least optimistic one its plots and subgroups."""
-    nested = validation.nested if validation else None
-    primary = evaluation if evaluation and evaluation.kind == "validation" else nested or evaluation
+def _remove_metrics(model: Model) -> Model:
+    stored_names = get_outcome(model).stored_metrics
+    metrics = model.provenance.metrics
+    other_metrics = {name: value for name, value in metrics.items() if name not in stored_names}
+    provenance = model.provenance.model_copy(update={"metrics": other_metrics})
+    copy = model.model_copy(update={"provenance": provenance})
+    return copy.with_origin(model.origin) if model.origin else copy
+
+
+def _build_summary(contents: ReportContents) -> ReportSection | None:
+    """Return the one set of figures to cite: the least optimistic that the report has."""
+    model, result = contents.model, contents.cited
+    outcome = get_outcome(model)
+    if result:
+        source, figures = notes.HEADINGS[result.kind].lower(), result.figures
+        sentences = [*notes.describe_missing_features(result), notes.describe_rows(result)]
+        paired_tables = list(tables.build_paired_tables(result))
+    elif (training_figures := get_training_figures(model)) is not None:
+        source, figures = f"training, on {model.provenance.validation}", training_figures
+        sentences = [notes.describe_training_rows(model)]
+        paired_tables = []
+    else:
+        return None
+    title = f"Results to cite: {source}"
+    table = tables.build_metric_table(outcome, figures, outcome.cited_metrics, title)
+    return ReportSection(model.title, sentences, [table, *paired_tables])
+
+
+def _build_performance_sections(contents: ReportContents) -> Iterator[ReportSection]:
+    """Give the least optimistic result its plots and subgroups, and the others a table."""
+    evaluation, validation, primary = contents.evaluation, contents.validation, contents.primary
     if primary is None:
         yield ReportSection("Validation", ["No validation table was given."])
         return
 
-    design_notes = validation.describe_design() if validation else []
-    notes = [*(design_notes if primary is nested else []), *primary.notes()]
+    design_notes = []
+    if validation:
+        design_notes = [
+            *notes.describe_differing_card(validation),
+            *notes.describe_design(validation),
+        ]
+    sentences = [
+        *(design_notes if primary.kind == "nested" else []),
+        notes.describe_rows(primary),
+        *notes.describe_metrics(primary),
+    ]
     plots = _render_plots(
         primary,
         performance.plot_agreement,
         performance.plot_bland_altman,
         performance.plot_estimate_calibration,
-        performance.plot_calibration,
+        *(
+            partial(performance.plot_calibration, condition=key)
+            for key in primary.risk_calibrations
+        ),
         performance.plot_roc,
     )
-    tables = [*primary.build_metric_tables(), *primary.build_rejection_tables()]
-    yield ReportSection(primary.heading, notes, tables, plots)
+    metric_tables = [
+        tables.build_metric_table(primary.outcome, primary.figures),
+        *(() if primary is contents.cited else tables.build_paired_tables(primary)),
+        *tables.build_rejection_tables(primary),
+    ]
+    yield ReportSection(notes.HEADINGS[primary.kind], sentences, metric_tables, plots)
 
-    if tables := primary.build_net_benefit_tables():
+    if net_benefit_tables := list(tables.build_net_benefit_tables(primary)):
         explanation = (
             "The threshold is the risk at which one would act. A strategy does more good than harm "
             "where its net benefit exceeds that of treating all and of treating none."
         )
         plots = _render_plots(primary, performance.plot_decision_curve)
-        yield ReportSection("Net benefit", [_describe_source(primary), explanation], tables, plots)
+        sentences = [_describe_source(primary), explanation]
+        yield ReportSection("Net benefit", sentences, net_benefit_tables, plots)
 
-    # A validation that was run without `by` has no subgroups.
-    if source := next(
-        (result for result in (primary, evaluation) if result and result.subgroups), None
-    ):
-        notes = [_describe_source(source), "Brackets hold 95% intervals."]
+    if source := contents.subgroup_source:
+        sentences = [_describe_source(source), "Brackets hold 95% intervals."]
         plots = _render_plots(source, performance.plot_subgroups)
-        yield ReportSection("Subgroups", notes, source.build_subgroup_tables(), plots)
+        yield ReportSection(
+            "Subgroups", sentences, list(tables.build_subgroup_tables(source)), plots
+        )
 
     if evaluation and evaluation is not primary:
-        notes = [
-            evaluation.describe_rows(),
-            "The model was trained on them, so these are optimistic.",
-        ]
-        yield ReportSection(evaluation.heading, notes, evaluation.build_metric_tables())
-    if nested and nested is not primary:
-        notes = [*design_notes, nested.describe_rows()]
-        yield ReportSection(nested.heading, notes, nested.build_metric_tables())
+        sentence = "The model was trained on these rows. This shows its optimism: do not cite it."
+        yield _build_secondary_section(evaluation, [sentence])
+    if validation and validation.nested is not primary:
+        yield _build_secondary_section(validation.nested, design_notes)
+
+
+def _build_secondary_section(result: Evaluation, sentences: Sequence[str]) -> ReportSection:
+    """Show only the main metrics, so that they are not mistaken for those to cite."""
+    names = dict.fromkeys([result.outcome.primary_metric, "auc"])
+    table = tables.build_metric_table(result.outcome, result.figures, names)
+    return ReportSection(
+        notes.HEADINGS[result.kind],
+        [*sentences, notes.describe_rows(result)],
+        [table, *tables.build_paired_tables(result)],
+    )
 
 
 def _build_validation_sections(validation: Validation) -> Iterator[ReportSection]:
-    # Imported here, so that a report without a validation does not load the training code.
-    from barocard_training.evaluation.plots import validation as validation_plots
-
-    stability = validation.stability
     yield ReportSection(
         "Stability",
-        [validation.describe_stability()],
-        [stability.build_feature_table(), stability.build_prediction_table()],
+        [notes.describe_stability(validation.stability)],
+        list(tables.build_stability_tables(validation.stability)),
         _render_plots(
             validation,
             validation_plots.plot_feature_selection,
@@ -203,54 +255,36 @@ def _build_validation_sections(validation: Validation) -> Iterator[ReportSection
         plots = _render_plots(
             validation,
             validation_plots.plot_sites,
-            lambda result: validation_plots.plot_sites(result, metric=sites.primary_metric),
+            partial(validation_plots.plot_sites, metric=sites.outcome.primary_metric),
         )
-        notes = [sites.describe_rows(), validation.describe_sites()]
-        yield ReportSection(sites.heading, notes, validation.build_site_tables(), plots)
-    sample_size = validation.sample_size
-    yield ReportSection("Sample size", [sample_size.describe()], [sample_size.build_table()])
+        sentences = [notes.describe_rows(sites), notes.describe_sites(validation)]
+        site_tables = list(tables.build_site_tables(validation))
+        yield ReportSection(notes.HEADINGS["sites"], sentences, site_tables, plots)
+    if size := validation.sample_size:
+        table = tables.build_sample_size_table(size)
+        yield ReportSection("Sample size", [notes.describe_sample_size(size)], [table])
 
 
 def _build_provenance_section(model: Model) -> ReportSection:
-    fields = model.provenance.model_dump(mode="json", exclude=_UNLISTED_PROVENANCE)
-    fields["synthetic data"] = "yes" if model.provenance.synthetic else "no"
-    texts = {name.replace("_", " "): _format_provenance(value) for name, value in fields.items()}
-    rows = [[name, text] for name, text in texts.items() if text]
     plots = _render_plots(
         model,
         training.plot_error_by_rules,
         training.plot_mean_weights,
         training.plot_training_curves,
     )
-    table = DisplayTable("", ["Field", "Value"], rows, is_numeric=False)
-    return ReportSection("Provenance", tables=[table], plots=plots)
+    return ReportSection("Provenance", tables=[build_provenance_table(model)], plots=plots)
 
 
-def _format_provenance(value: object) -> str:
-    if isinstance(value, dict):
-        return "; ".join(
-            f"{key} = {json.dumps(item, ensure_ascii=False)}"
-            for key, item in value.items()
-            if item not in (None, [], {})
-        )
-    if isinstance(value, list):
-        return ", ".join(map(str, value))
-    return "" if value is None else str(value)
-
-
-def _build_tripod_section(
-    model: Model, evaluation: Evaluation | None, validation: Validation | None
-) -> ReportSection:
+def _build_tripod_section(contents: ReportContents) -> ReportSection:
     note = (
         "The item numbers are those of the TRIPOD+AI statement (Collins et al., BMJ 2024; "
         "385: e078378). This is material for its checklist, and does not replace it."
     )
-    tables = build_tripod_tables(model, evaluation, validation)
-    return ReportSection("TRIPOD+AI", [note], tables)
+    return ReportSection("TRIPOD+AI", [note], build_tripod_tables(contents))
 
 
 def _describe_source(result: Evaluation) -> str:
-    return f"From the rows of “{result.heading}”."
+    return f"From the rows of “{notes.HEADINGS[result.kind]}”."
 
 
 def _render_plots[T](subject: T, *plot_functions: Callable[[T], Figure]) -> list[RenderedPlot]:

@@ -3,8 +3,6 @@
 Estimates shrink toward the mean, so comparing them with the threshold misses a rare condition.
 """
 
-from math import ceil
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -12,6 +10,7 @@ from barocard_scoring.errors import TableError
 from barocard_scoring.models.flag import Flag
 from barocard_scoring.schema.parsing import FloatArray
 from barocard_training.numerics.rounding import find_shortest_decimal
+from barocard_training.statistics.events import Events, select_cutoff_index
 
 
 def fit_cutoff(
@@ -28,7 +27,7 @@ def fit_cutoff(
     held_out, fitted : ndarray of shape (rows,)
         The out-of-fold estimates, and the final model's estimates of the same rows.
     sensitivity : float or None
-        The required sensitivity. None maximises balanced accuracy, but always flags an estimate
+        The required sensitivity. None maximizes balanced accuracy, but always flags an estimate
         that meets the condition itself.
 
     Returns
@@ -42,7 +41,7 @@ def fit_cutoff(
 
     sign = 1 if flag.is_greater_than else -1  # from here on, higher estimates are flagged
     held_out, fitted = sign * held_out, sign * fitted
-    lowest_flagged = select_threshold(cases, held_out, fitted, sensitivity)
+    lowest_flagged = select_threshold(Events.from_mask(cases), held_out, fitted, sensitivity)
 
     # Every cutoff in (low, high] flags the same rows, up to 1% of the target's standard deviation.
     deviation = float(np.std(y))
@@ -70,15 +69,20 @@ def check_both_outcomes(cases: NDArray[np.bool_], row_description: str) -> None:
 
 
 def select_threshold(
-    cases: NDArray[np.bool_], held_out: FloatArray, fitted: FloatArray, sensitivity: float | None
+    events: Events, held_out: FloatArray, fitted: FloatArray, sensitivity: float | None
 ) -> float:
     """Return the lowest score to flag, for a `sensitivity` or else for the best Youden index."""
-    if sensitivity is not None:
-        # A card has few distinct scores, which may differ from those of its folds: satisfy both.
-        required_count = max(1, ceil(sensitivity * cases.sum() - 1e-9))
-        return float(min(np.sort(scores[cases])[-required_count] for scores in (held_out, fitted)))
 
-    distinct_scores, score_indices = np.unique(held_out, return_inverse=True)
-    row_gains = np.where(cases, 1 / cases.sum(), -1 / (~cases).sum())
-    youden_indices = np.cumsum(np.bincount(score_indices, row_gains)[::-1])[::-1]
-    return float(distinct_scores[youden_indices.argmax()])
+    def select_score(scores: FloatArray) -> float:
+        distinct_scores, counts = events.count_by_score(scores)
+        return float(distinct_scores[select_cutoff_index(counts, sensitivity)])
+
+    if sensitivity is None:
+        return select_score(held_out)
+    # A card has few distinct scores, which may differ from those of its folds: satisfy both.
+    return min(select_score(held_out), select_score(fitted))
+
+
+def include_likely_scores(cutoff: float, scores: FloatArray, risks: FloatArray) -> float:
+    """Lower a risk score's `cutoff` until it flags each of `scores` with a risk of 50% or more."""
+    return float(scores[risks >= 0.5].min(initial=cutoff))

@@ -18,7 +18,7 @@ from barocard_training.data.cohort import Cohort
 from barocard_training.data.diagnostics import warn_training
 from barocard_training.data.leakage import find_leaks
 from barocard_training.fitting.calibration import fit_risk
-from barocard_training.fitting.cutoff import fit_cutoff, select_threshold
+from barocard_training.fitting.cutoff import fit_cutoff, include_likely_scores, select_threshold
 from barocard_training.fitting.intervals import CalibrationData, fit_card_interval, fit_interval
 from barocard_training.fitting.performance import (
     ValidationPredictions,
@@ -26,6 +26,7 @@ from barocard_training.fitting.performance import (
     estimate_performance,
 )
 from barocard_training.numerics.rounding import choose_decimal_places, round_significant
+from barocard_training.statistics.events import Events
 
 MIN_CLASS_COUNT = 10
 HISTOGRAM_BINS = 5
@@ -76,13 +77,13 @@ def calibrate_score[M: Model](
 
     cutoff = config.cutoff
     if cutoff is None:
-        cutoff = select_threshold(cases, validation.estimates, fitted, config.sensitivity)
+        cutoff = select_threshold(
+            Events.from_mask(cases), validation.estimates, fitted, config.sensitivity
+        )
     if config.cutoff is None and config.sensitivity is None:
-        likely_scores = fitted[risk.predict_probability(fitted) >= 0.5]
-        if risk.slope:  # a risk of 50% or more is always flagged
-            cutoff = likely_scores.min(initial=cutoff)
-        else:  # the risk is constant, so flag every row or none
-            cutoff = fitted.min() if len(likely_scores) else fitted.max() + 1
+        if not risk.slope:  # the risk is constant, so flag every row or none
+            cutoff = fitted.max() + 1
+        cutoff = include_likely_scores(cutoff, fitted, risk.predict_probability(fitted))
 
     flag = config.flag.model_copy(update={"cutoff": float(cutoff) + 0.0})
     return model.model_copy(update={"flag": flag, "risk": risk})

@@ -8,7 +8,7 @@ from barocard_scoring.errors import ModelError
 from barocard_scoring.schema.parsing import FloatArray
 from barocard_scoring.utils.number_text import count_decimal_places
 from barocard_training.fitting.calibration import round_risk_curve
-from barocard_training.fitting.cutoff import check_both_outcomes
+from barocard_training.fitting.cutoff import check_both_outcomes, include_likely_scores
 from barocard_training.fitting.finalize import MIN_CLASS_COUNT, calibrate_score
 from barocard_training.numerics.logistic import fit_logistic, log_loss, sigmoid
 from barocard_training.refit.base import RefitResult, Refitter, Update
@@ -76,9 +76,9 @@ class LogisticRefitter(Refitter):
         )
         if original_flag and has_same_flag and config.cutoff is None and config.sensitivity is None:
             assert original_flag.cutoff is not None  # the logistic link requires one
-            likely_totals = totals[risk.predict_probability(totals) >= 0.5]  # always flagged
-            cutoff = likely_totals.min(initial=original_flag.cutoff)
-            config = config.model_copy(update={"cutoff": float(cutoff)})
+            risks = risk.predict_probability(totals)
+            cutoff = include_likely_scores(original_flag.cutoff, totals, risks)
+            config = config.model_copy(update={"cutoff": cutoff})
 
         validation = self.build_validation(update, card, totals)
         return RefitResult(calibrate_score(card, config, validation, risk), validation, config)

@@ -14,13 +14,9 @@ from matplotlib.figure import Figure
 
 from barocard_scoring.errors import ModelError
 from barocard_scoring.schema.parsing import FloatArray
-from barocard_training.evaluation.metric_format import (
-    METRIC_LABELS,
-    format_metric,
-    format_with_interval,
-)
 from barocard_training.evaluation.plots.style import (
     BLUE,
+    GREEN,
     GREY,
     ORANGE,
     add_unit,
@@ -30,8 +26,10 @@ from barocard_training.evaluation.plots.style import (
     open_axes,
     truncate_label,
 )
-from barocard_training.evaluation.result import STRATEGY_LABELS, Evaluation
-from barocard_training.statistics.metrics import is_higher_positive
+from barocard_training.evaluation.presentation.notes import HEADINGS, name_other_model
+from barocard_training.evaluation.presentation.numbers import MetricFormatter
+from barocard_training.evaluation.presentation.tables import STRATEGY_LABELS
+from barocard_training.evaluation.results import Evaluation
 
 HISTOGRAM_BIN_COUNT = 30
 HISTOGRAM_HEIGHT = 0.1  # as a fraction of the axes
@@ -78,14 +76,25 @@ def plot_bland_altman(result: Evaluation, ax: Axes | None = None) -> Figure:
     return get_figure(ax)
 
 
-def plot_calibration(result: Evaluation, ax: Axes | None = None) -> Figure:
-    """Plot the smoothed observed risk against the predicted risk, over the risks that occur."""
+def plot_calibration(
+    result: Evaluation, ax: Axes | None = None, condition: str | None = None
+) -> Figure:
+    """Plot the smoothed observed risk against the predicted risk, over the risks that occur.
+
+    `condition` is a key of `result.risk_calibrations`. By default it is the flag's.
+    """
     _require_metric(result, "brier")
-    assert result.risk_calibration is not None
+    labels = result.outcome.condition_labels
+    flag_label = labels[result.outcome.flag_condition_index]
+    condition = condition or flag_label
+    if condition not in labels:
+        raise ModelError(f"condition must be one of {', '.join(labels)}, got {condition!r}")
     with open_axes(ax, result.model, "Calibration of the risk", describe_source(result)) as ax:
-        _draw_calibration(ax, result.risk_calibration, result.scores.probability)
-        _annotate_line(ax, result, "calibration_intercept", "calibration_slope")
-        ax.set(xlabel="predicted risk", ylabel=f"observed fraction with {result.model.condition}")
+        risks = result.sample.risks[:, labels.index(condition)]
+        _draw_calibration(ax, result.risk_calibrations[condition], risks)
+        if condition == flag_label:
+            _annotate_line(ax, result, "calibration_intercept", "calibration_slope")
+        ax.set(xlabel="predicted risk", ylabel=f"observed fraction with {condition}")
         format_as_percentage(ax.xaxis, ax.yaxis)
     return get_figure(ax)
 
@@ -128,8 +137,9 @@ def _draw_calibration(ax: Axes, curve: pd.DataFrame, predictions: FloatArray) ->
 
 def _annotate_line(ax: Axes, result: Evaluation, intercept_name: str, slope_name: str) -> None:
     names = {"intercept": intercept_name, "slope": slope_name}
+    formatter = MetricFormatter(result.outcome, result.figures)
     lines = [
-        f"{label} {format_with_interval(name, result.figures) or 'undefined'}"
+        f"{label} {formatter.format_with_interval(name) or 'undefined'}"
         for label, name in names.items()
     ]
     ax.text(0.99, 0.13, "\n".join(lines), transform=ax.transAxes, ha="right", fontsize="small")
@@ -138,21 +148,16 @@ def _annotate_line(ax: Axes, result: Evaluation, intercept_name: str, slope_name
 def plot_roc(result: Evaluation, ax: Axes | None = None) -> Figure:
     """Plot the ROC curve, and the operating point of the flag."""
     _require_metric(result, "auc")
-    assert result.cases is not None
-    sign = -1 if is_higher_positive(result.model) else 1
-    ranks = np.unique(sign * result.scores.estimate, return_inverse=True)[1]
-
-    def compute_flag_rates(mask: np.ndarray) -> FloatArray:
-        counts = np.bincount(ranks, mask).cumsum(dtype=float)
-        fractions: FloatArray = np.append(0, counts) / max(int(mask.sum()), 1)
-        return fractions
-
-    values = result.figures["value"]
+    events = result.events
+    assert events
+    _, counts = events.count_by_score(result.outcome.direction * result.scores.estimate)
+    flagged = counts.accumulate_from_top()
     with open_axes(ax, result.model, "ROC", describe_source(result)) as ax:
-        curve = compute_flag_rates(~result.cases), compute_flag_rates(result.cases)
-        ax.plot(*curve, color=BLUE, label=f"AUC {format_metric('auc', values['auc'])}")
+        curve = [np.append(part, 0) / (part[0] or 1) for part in flagged[::-1]]
+        ax.plot(*curve, color=BLUE, label=f"AUC {result.figures['value']['auc']:.3f}")
         ax.plot([0, 1], [0, 1], color=GREY, linewidth=1, label="chance")
-        flag_point = 1 - values["specificity"], values["sensitivity"]
+        is_flagged = result.scores.flag == 1
+        flag_point = [part[is_flagged].sum() / (part.sum() or 1) for part in events[::-1]]
         ax.plot(*flag_point, "o", color=ORANGE, label="the flag")
         ax.set(xlabel="1 − specificity", ylabel="sensitivity")
         ax.legend(loc="lower right")
@@ -172,6 +177,9 @@ def plot_decision_curve(result: Evaluation, ax: Axes | None = None) -> Figure:
         for name in curve.columns:
             label = STRATEGY_LABELS[name].lower()
             ax.plot(curve.index, curve[name], label=label, **_STRATEGY_STYLES[name])
+        if result.against and (paired := result.against.net_benefit) is not None:
+            label = truncate_label(name_other_model(result.against))
+            ax.plot(paired["threshold"], paired["other"], color=GREEN, linestyle="-.", label=label)
         ax.set(xlim=(0, max_threshold), ylim=(-0.15 * prevalence, 1.2 * prevalence))
         ax.set(xlabel="threshold probability", ylabel="net benefit")
         format_as_percentage(ax.xaxis)
@@ -181,7 +189,7 @@ def plot_decision_curve(result: Evaluation, ax: Axes | None = None) -> Figure:
 
 def plot_subgroups(result: Evaluation, ax: Axes | None = None) -> Figure:
     """Plot each subgroup's MAE, or its AUC, with the 95% interval and the null model's value."""
-    name = result.primary_metric
+    name = result.outcome.primary_metric
     _require_metric(result, name)
     frames = [result.figures, *result.subgroups.values()]
     labels = [f"all ({result.rows['used']:,})", *format_subgroup_labels(result)]
@@ -189,7 +197,7 @@ def plot_subgroups(result: Evaluation, ax: Axes | None = None) -> Figure:
         draw_forest(ax, frames, name, "the model")
         null_values = [frame["trivial"][name] for frame in frames]
         ax.plot(null_values, range(len(frames)), "x", color=GREY, label="without a model")
-        ax.set_xlabel(METRIC_LABELS[name])
+        ax.set_xlabel(result.outcome.metrics[name].label)
         ax.legend(loc="upper center", ncols=2)
     return get_figure(ax)
 
@@ -211,9 +219,9 @@ def draw_forest(ax: Axes, frames: Sequence[pd.DataFrame], name: str, label: str)
 
 def describe_source(result: Evaluation) -> str:
     """Say which rows a plot shows."""
-    return f"{result.heading}, {result.rows['used']:,} rows"
+    return f"{HEADINGS[result.kind]}, {result.rows['used']:,} rows"
 
 
 def _require_metric(result: Evaluation, name: str) -> None:
     if name not in result.figures.index:
-        raise ModelError(f"this plot needs a metric that the model lacks: {METRIC_LABELS[name]}")
+        raise ModelError(f"this plot needs a metric that the model lacks: {name}")

@@ -1,4 +1,4 @@
-"""The colours, the layout and the helpers that every plot shares."""
+"""The colors, the layout and the helpers that every plot shares."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -16,6 +16,7 @@ from barocard_scoring.schema.parsing import FloatArray
 
 BLUE = "#14608c"
 ORANGE = "#b45309"
+GREEN = "#2f7d4f"
 GREY = "#66737f"
 
 MAX_SCATTER_POINTS = 20_000

@@ -1,13 +1,10 @@
 """Plots of a `Validation`. Each takes optional axes to draw on, and returns the figure."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from barocard_scoring.errors import ModelError
-from barocard_training.evaluation.metric_format import METRIC_LABELS
 from barocard_training.evaluation.plots.performance import (
     describe_source,
     draw_forest,
@@ -24,12 +21,7 @@ from barocard_training.evaluation.plots.style import (
     open_axes,
     truncate_label,
 )
-from barocard_training.evaluation.validation.sites import get_intercept_metric
-
-if TYPE_CHECKING:
-    from barocard_training.evaluation.validation.result import Validation
-
-_IDEAL_VALUES = {"bias": 0, "calibration_intercept": 0, "estimate_slope": 1, "calibration_slope": 1}
+from barocard_training.evaluation.results import Validation
 
 
 def plot_feature_selection(result: Validation, ax: Axes | None = None) -> Figure:
@@ -54,7 +46,7 @@ def plot_prediction_stability(result: Validation, ax: Axes | None = None) -> Fig
     card = result.stability.card
     predictions = result.stability.predictions.dropna(subset=["prediction"])
     ranges = predictions.groupby("prediction")[["low", "high"]].mean()
-    is_estimate = card.link_function.estimates_target
+    is_estimate = result.nested.outcome.prediction_name == "estimate"
     subject = add_unit(card, "estimate") if is_estimate else "risk"
     with open_axes(ax, card, "Prediction stability", _describe_samples(result)) as ax:
         label = "95% range, averaged over patients"
@@ -79,7 +71,7 @@ def plot_sites(result: Validation, ax: Axes | None = None, metric: str | None = 
     sites, heterogeneity = result.sites, result.heterogeneity
     if sites is None or heterogeneity is None:
         raise ModelError("this plot needs a validation with a site column")
-    name = metric or get_intercept_metric(sites)
+    name = metric or sites.outcome.intercept_metric
     if name not in sites.figures.index:
         raise ModelError(f"metric must be one of {', '.join(sites.figures.index)}, got {name!r}")
 
@@ -92,13 +84,13 @@ def plot_sites(result: Validation, ax: Axes | None = None, metric: str | None = 
             low, value, high = (heterogeneity[key][name] for key in ("low", "value", "high"))
             diamond_y = len(labels) - 1 + np.array([0, 0.25, 0, -0.25])
             ax.fill([low, value, high, value], diamond_y, color=ORANGE, label="random effects")
-        if name in _IDEAL_VALUES:
-            ax.vlines(_IDEAL_VALUES[name], -0.5, len(labels), color=GREY, linewidth=1)
-        ax.set_xlabel(METRIC_LABELS[name])
+        if (ideal_value := sites.outcome.metrics[name].ideal_value) is not None:
+            ax.vlines(ideal_value, -0.5, len(labels), color=GREY, linewidth=1)
+        ax.set_xlabel(sites.outcome.metrics[name].label)
         ax.legend(loc="upper center", ncols=2)
     return get_figure(ax)
 
 
 def _describe_samples(result: Validation) -> str:
     sample_count = len(result.stability.rule_counts)
-    return f"{sample_count} bootstrap samples of {result.sample_size.available:,} patients"
+    return f"{sample_count} bootstrap samples of {result.nested.sample.clusters.size:,} patients"

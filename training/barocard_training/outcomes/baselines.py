@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import (
     HistGradientBoostingClassifier,
@@ -16,8 +17,11 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
+from barocard_scoring.models.base import Scores
+from barocard_scoring.schema.parsing import FloatArray
 from barocard_training.data.cohort import Cohort
 
+NULL_MODEL = "no model"
 MAX_ROWS_PER_TREE = 20_000
 MIN_EARLY_STOPPING_ROWS = 100
 
@@ -66,3 +70,22 @@ def make_baselines(cohort: Cohort, classify: bool, seed: int) -> dict[str, Any]:
         "random forest": add_encoder(forest),
         "gradient boosting": add_encoder(booster),
     }
+
+
+def to_matrix(cohort: Cohort) -> FloatArray:
+    """Return the input of a learner, of shape (rows, features)."""
+    return cohort.get_feature_values(cohort.features).T
+
+
+def build_scores(estimates: FloatArray, flags: ArrayLike, risks: ArrayLike) -> Scores:
+    """Return a learner's predictions, which have no interval and no range."""
+    missing = np.full(len(estimates), np.nan)
+    return Scores(
+        estimate=estimates,
+        low=missing,
+        high=missing,
+        range_low=missing,
+        range_high=missing,
+        flag=np.full(len(estimates), flags, float),
+        probability=np.full(len(estimates), risks, float),
+    )

@@ -5,16 +5,14 @@ Statistics in Medicine 38: part I for a continuous outcome, and part II for a bi
 """
 
 from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from math import ceil, exp, log, sqrt
-from typing import Any
+from math import ceil, log, sqrt
 
 from scipy.special import stdtrit
 
-from barocard_scoring.rendering.tables import DisplayTable
-from barocard_training.data.cohort import Cohort
-from barocard_training.evaluation.result import Evaluation
+from barocard_scoring.schema.columns import Feature
+from barocard_scoring.schema.parsing import FloatArray
 
 MIN_SHRINKAGE = 0.9
 MAX_R_SQUARED_OPTIMISM = 0.05
@@ -26,14 +24,6 @@ RESIDUAL_DEGREES_OF_FREEDOM = 234  # these estimate the residual deviation withi
 MIN_USABLE_R_SQUARED = 0.01
 MAX_USABLE_R_SQUARED = 0.99
 DEFAULT_R_SQUARED = 0.15
-
-CRITERION_LABELS = {
-    "shrinkage": "Expected shrinkage of at most 10%",
-    "optimism": "Optimism in R² of at most 0.05",
-    "overall_risk": "Overall risk within ±0.05",
-    "residual_deviation": "Residual standard deviation within 10%",
-    "mean": "Mean outcome within 10%",
-}
 
 
 @dataclass(frozen=True)
@@ -65,57 +55,38 @@ class SampleSize:
         """The number of patients that meets every criterion."""
         return max(self.criteria.values())
 
-    def build_table(self) -> DisplayTable:
-        """Lay out the minimum for each criterion."""
-        rows = [[CRITERION_LABELS[name], f"{size:,}"] for name, size in self.criteria.items()]
-        return DisplayTable("Sample size by Riley's criteria", ["Criterion", "Patients"], rows)
 
-    def describe(self) -> str:
-        """Say whether the table is large enough, and on what assumptions."""
-        conclusion = "meets" if self.available >= self.required else "falls short of"
-        source = "assumed, as the nested one is near 0" if self.is_r_squared_assumed else "nested"
-        return (
-            f"With {self.available:,} patients, the table {conclusion} Riley's criteria for "
-            f"{self.parameter_count:,} candidate parameters and an R² of {self.r_squared:.3f} "
-            f"({source}). They are a lower bound here, since a card also selects its cuts."
-        )
-
-    def to_dict(self) -> dict[str, Any]:
-        """Return the sizes and their inputs as JSON-compatible values."""
-        return {
-            "required": self.required,
-            "available": self.available,
-            "criteria": self.criteria,
-            "parameters": self.parameter_count,
-            "r_squared": self.r_squared,
-            "r_squared_assumed": self.is_r_squared_assumed,
-        }
+def estimate_continuous_size(
+    candidates: Sequence[Feature], patient_count: int, r_squared: float, y: FloatArray
+) -> SampleSize:
+    """Apply the criteria for the numbers `y`, given the anticipated R²."""
+    parameter_count = _count_parameters(candidates)
+    r_squared, is_assumed = _limit_r_squared(r_squared, 1.0)
+    # A relative margin has no meaning for a target that takes both signs.
+    mean = abs(y.mean()) if y.min() * y.max() >= 0 else 0
+    criteria = compute_continuous_sizes(parameter_count, r_squared, mean, y.std(ddof=1))
+    return SampleSize(criteria, patient_count, parameter_count, r_squared, is_assumed)
 
 
-def estimate_sample_size(cohort: Cohort, nested: Evaluation) -> SampleSize:
-    """Apply the criteria to a cohort's candidates, with the nested R² as the anticipated one."""
-    parameter_count = sum(max(1, len(feature.levels) - 1) for feature in cohort.features)
-    values, null_values = nested.figures["value"], nested.figures["trivial"]
-    is_continuous = nested.model.link_function.estimates_target
-    if is_continuous:
-        max_r_squared = 1.0
-        r_squared = 1 - (values["rmse"] / null_values["rmse"]) ** 2 if null_values["rmse"] else 0
-    else:
-        max_r_squared = _compute_max_cox_snell(values["prevalence"])
-        r_squared = 1 - exp(2 * (values["log_loss"] - null_values["log_loss"]))
+def estimate_binary_size(
+    candidates: Sequence[Feature], patient_count: int, r_squared: float, prevalence: float
+) -> SampleSize:
+    """Apply the criteria for a binary outcome, given the anticipated Cox-Snell R²."""
+    parameter_count = _count_parameters(candidates)
+    r_squared, is_assumed = _limit_r_squared(r_squared, _compute_max_cox_snell(prevalence))
+    criteria = compute_binary_sizes(parameter_count, r_squared, prevalence)
+    return SampleSize(criteria, patient_count, parameter_count, r_squared, is_assumed)
 
-    is_assumed = not r_squared >= MIN_USABLE_R_SQUARED * max_r_squared
-    if is_assumed:
-        r_squared = DEFAULT_R_SQUARED * max_r_squared
-    r_squared = float(min(r_squared, MAX_USABLE_R_SQUARED * max_r_squared))
 
-    if is_continuous:
-        # A relative margin has no meaning for a target that takes both signs.
-        mean = abs(cohort.y.mean()) if cohort.y.min() * cohort.y.max() >= 0 else 0
-        criteria = compute_continuous_sizes(parameter_count, r_squared, mean, cohort.y.std(ddof=1))
-    else:
-        criteria = compute_binary_sizes(parameter_count, r_squared, values["prevalence"])
-    return SampleSize(criteria, cohort.count_groups(), parameter_count, r_squared, is_assumed)
+def _count_parameters(candidates: Sequence[Feature]) -> int:
+    return sum(max(1, len(feature.levels) - 1) for feature in candidates)
+
+
+def _limit_r_squared(r_squared: float, maximum: float) -> tuple[float, bool]:
+    """Return an R² that the criteria can use, and whether it is the default."""
+    if r_squared >= MIN_USABLE_R_SQUARED * maximum:
+        return float(min(r_squared, MAX_USABLE_R_SQUARED * maximum)), False
+    return DEFAULT_R_SQUARED * maximum, True
 
 
 def compute_binary_sizes(

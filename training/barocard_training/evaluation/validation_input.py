@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from barocard_scoring.errors import TableError
+from barocard_scoring.errors import ModelError, TableError
+from barocard_scoring.models.base import Model
 from barocard_scoring.models.card import Card
 from barocard_scoring.schema.columns import Schema
 from barocard_scoring.tabular.dataframe_parsing import find_columns, get_column
@@ -23,6 +24,7 @@ from barocard_training.data.training_input import (
     read_schema,
     to_declaration,
 )
+from barocard_training.evaluation.labeled_predictions import count_reasons
 from barocard_training.evaluation.subgroups import RowMasks, split_by_level
 from barocard_training.methods import (
     get_method,
@@ -31,6 +33,11 @@ from barocard_training.methods import (
 )
 
 MAX_SITES = 200
+_NO_TRAINING_MESSAGE = (
+    "validate repeats a card's training, but {}, so its results would be those of other cards. "
+    "Measure this card with evaluate. To compare it with a card that you train, validate that "
+    "one and pass this one as `against`"
+)
 
 
 class ValidationInput(NamedTuple):
@@ -42,6 +49,25 @@ class ValidationInput(NamedTuple):
     rejection_reasons: dict[str, int]
     """The number of rows that the card rejects, by error message."""
     unlabeled_count: int
+
+
+def is_refitted(model: Model) -> bool:
+    """Return whether `refit` made `model` from another card."""
+    return not model.provenance.chosen.keys().isdisjoint({"update", "refit_penalty"})
+
+
+def check_retrainable(card: Card) -> None:
+    """Raise a `ModelError` if no training would give `card`."""
+    if not card.provenance.data_sha256:
+        raise ModelError(_NO_TRAINING_MESSAGE.format("this card was not trained by barocard"))
+    if is_refitted(card):
+        raise ModelError(_NO_TRAINING_MESSAGE.format("this card was refitted from another"))
+
+
+def check_unedited(card: Card) -> None:
+    """Raise a `ModelError` if the points or the flag of `card` changed after its training."""
+    if card.provenance.fingerprint not in (None, card.fingerprint):
+        raise ModelError(_NO_TRAINING_MESSAGE.format("this card was edited after its training"))
 
 
 def prepare_validation(
@@ -59,7 +85,7 @@ def prepare_validation(
     row_indices = find_patient_rows(table, declaration, get_column(table, target))
     table = table.iloc[row_indices]
     errors = card.predict(table)["error"]
-    rejection_reasons = {str(reason): count for reason, count in errors.value_counts().items()}
+    rejection_reasons = count_reasons(errors)
     accepted_indices = row_indices[errors.isna().to_numpy()]
     if rejection_reasons and not len(accepted_indices):
         raise TableError(f"the card rejects every row: {next(iter(rejection_reasons))}")

@@ -2,39 +2,47 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from itertools import chain
 from time import perf_counter
 
 import numpy as np
 import pandas as pd
 
-from barocard_scoring.errors import ModelError, TableError
+from barocard_scoring.errors import BarocardError, ModelError, TableError
 from barocard_scoring.models.base import Model
 from barocard_scoring.models.card import Card
 from barocard_scoring.settings import CPU_COUNT
+from barocard_training.config import TrainingConfig
+from barocard_training.data.cohort import MIN_ROWS, Cohort
 from barocard_training.data.groups import GroupChoice
 from barocard_training.data.training_input import SchemaLike
-from barocard_training.evaluation.result import Evaluation, EvaluationKind
-from barocard_training.evaluation.subgroups import RowMasks, expand_masks, find_subgroups
-from barocard_training.evaluation.validation.inputs import (
-    ValidationInput,
-    find_sites,
-    prepare_validation,
+from barocard_training.evaluation.distributions import is_training_table
+from barocard_training.evaluation.labeled_predictions import LabeledPredictions, predict_scores
+from barocard_training.evaluation.paired import check_comparable, compare_paired
+from barocard_training.evaluation.presentation.printable import (
+    PrintableEvaluation,
+    PrintableValidation,
 )
-from barocard_training.evaluation.validation.resampling import (
-    ResampleFailure,
-    ResampleResult,
+from barocard_training.evaluation.resampling import (
     plan_bootstrap,
     plan_cross_validation,
     plan_site_holdout,
-    pool_predictions,
-    predict_comparably,
     run_resamples,
 )
-from barocard_training.evaluation.validation.result import Validation
-from barocard_training.evaluation.validation.sample_size import estimate_sample_size
-from barocard_training.evaluation.validation.stability import measure_stability
+from barocard_training.evaluation.results import EvaluationKind
+from barocard_training.evaluation.stability import TrainedCard, measure_stability
+from barocard_training.evaluation.subgroups import RowMasks, expand_masks, find_subgroups
+from barocard_training.evaluation.validation_input import (
+    ValidationInput,
+    check_retrainable,
+    check_unedited,
+    find_sites,
+    prepare_validation,
+)
 from barocard_training.methods import fit_cards
+from barocard_training.statistics.sample import PredictionSample
 
 DEFAULT_RESAMPLES = 200
 MIN_RESAMPLES = 10
@@ -53,12 +61,13 @@ def validate(
     group: GroupChoice = None,
     site: str | None = None,
     by: Sequence[str] = (),
+    against: Model | None = None,
     ignore: Sequence[str] = (),
     schema: SchemaLike = None,
     resamples: int = DEFAULT_RESAMPLES,
     n_jobs: int | None = None,
     seed: int = 0,
-) -> Validation:
+) -> PrintableValidation:
     """Repeat a card's whole training on resamples of a table.
 
     Half of the resamples are the folds of repeated 10-fold cross-validation, which give nested
@@ -82,6 +91,9 @@ def validate(
         A column of sites. Each is left out of training in turn. It is never a feature.
     by : sequence of str
         Columns that define subgroups of the nested metrics.
+    against : Card or ImageModel, optional
+        A fixed model, such as the score in use. Its predictions are compared with the nested
+        ones on the same patients.
     ignore : sequence of str
         Columns that must not be candidates.
     schema : Schema, dict or path, optional
@@ -101,7 +113,7 @@ def validate(
     Raises
     ------
     BarocardError
-        If `model` is not a card, or the table cannot be trained on.
+        If `model` is not a card as training left it, or the table cannot be trained on.
 
     Examples
     --------
@@ -119,6 +131,8 @@ def validate(
     if n_jobs is not None and n_jobs < 1:
         raise ModelError(f"n_jobs must be >= 1, got {n_jobs}")
 
+    check_retrainable(model)
+
     by, ignore = ([names] if isinstance(names, str) else names for names in (by, ignore))
     inputs = prepare_validation(model, table, target, group, site, ignore, schema)
     cohort = inputs.cohort
@@ -130,11 +144,22 @@ def validate(
     subgroup_masks = find_subgroups(model, table, by, cohort.rows)
     site_masks = find_sites(table, site, cohort) if site else {}
 
+    if against is not None:  # a bad table or model should fail before the resamples run
+        check_comparable(model, against)
+        other_scores, _ = predict_scores(against, table)
+
     # This also compiles the solver, so that every worker loads it from the cache.
     start_time = perf_counter()
     card = fit_cards(cohort, inputs.config)[0]
     card = card.with_origin(model.origin) if model.origin else card
     is_short = (perf_counter() - start_time) * resamples < MIN_PARALLEL_SECONDS
+    reproduces_model = (card.baseline, card.terms, card.flag) == (
+        model.baseline,
+        model.terms,
+        model.flag,
+    )
+    if not reproduces_model:
+        check_unedited(model)
     process_count = n_jobs or (1 if is_short else min(CPU_COUNT, resamples))
 
     fold_count = min(MAX_FOLD_COUNT, resamples // 2)
@@ -147,73 +172,73 @@ def validate(
         plan_bootstrap(cohort, resamples - first_bootstrap, stability_indices, rng),
         (plan_site_holdout(cohort, mask) for mask in site_masks.values()),
     )
-    results = run_resamples(cohort, inputs.config, plan, resamples + len(site_masks), process_count)
-
-    nested = _build_evaluation(
-        card, "nested", inputs, results[:first_bootstrap], subgroup_masks, seed
+    # With explicit groups, the copies of a bootstrapped row share a fold of the inner
+    # cross-validation. Otherwise it would reward memorizing them.
+    results = run_resamples(
+        partial(_train_card, inputs.config),
+        replace(cohort, groups=cohort.group_indices),
+        plan,
+        resamples + len(site_masks),
+        process_count,
     )
+
+    nested = _pool_folds(card, "nested", inputs, results[:first_bootstrap], subgroup_masks, seed)
+    if against is not None:
+        is_apparent = is_training_table(against, table.iloc[cohort.rows], cohort.y)
+        comparison = compare_paired(
+            nested.outcome, nested.sample, against, other_scores, is_apparent, seed
+        )
+        nested = replace(nested, against=comparison)
     sites = None
     if site_masks:
         masks = expand_masks(site_masks, cohort.rows, len(table))
-        sites = _build_evaluation(card, "sites", inputs, results[resamples:], masks, seed)
-    stability_cohort = cohort.select_rows(stability_indices)
-    stability = measure_stability(
-        card,
-        predict_comparably(card, stability_cohort),
-        pd.Index(stability_cohort.rows),
-        _drop_failures(results[first_bootstrap:resamples]),
-        candidate_names=[feature.name for feature in cohort.features],
-        card_feature_names=[feature.name for feature in model.features],
-    )
-    failures = Counter(result.reason for result in results if isinstance(result, ResampleFailure))
-    return Validation(
+        sites = _pool_folds(card, "sites", inputs, results[resamples:], masks, seed)
+    replicates = _drop_failures(results[first_bootstrap:resamples])
+    failures = Counter(str(result) for result in results if isinstance(result, BarocardError))
+    return PrintableValidation(
         model=model,
         nested=nested,
-        stability=stability,
-        sample_size=estimate_sample_size(cohort, nested),
+        stability=measure_stability(model, card, cohort.select_rows(stability_indices), replicates),
+        sample_size=nested.outcome.compute_sample_size(cohort, nested.figures),
         sites=sites,
+        reproduces_model=reproduces_model,
         fold_count=fold_count,
         repeat_count=repeat_count,
         failure_reasons=dict(failures),
     )
 
 
-def _drop_failures(results: Sequence[ResampleResult | ResampleFailure]) -> list[ResampleResult]:
+def _train_card(config: TrainingConfig, train: Cohort, test: Cohort) -> TrainedCard:
+    if len(train.y) < MIN_ROWS or train.count_groups() < 2:  # as when one site has most rows
+        raise TableError(f"under {MIN_ROWS} rows, or one patient only, remain to train on")
+    return TrainedCard.from_card(fit_cards(train, config)[0], test)
+
+
+def _drop_failures(results: Sequence[TrainedCard | BarocardError]) -> list[TrainedCard]:
     """Return the successful results. With most of them missing, the rest would mislead."""
-    successes = [result for result in results if isinstance(result, ResampleResult)]
-    if 2 * len(successes) < len(results):
-        reason = next(result.reason for result in results if isinstance(result, ResampleFailure))
-        failure_count = len(results) - len(successes)
+    errors = [result for result in results if isinstance(result, BarocardError)]
+    if 2 * len(errors) > len(results):
         raise TableError(
-            f"training failed on {failure_count} of {len(results)} resamples: {reason}"
+            f"training failed on {len(errors)} of {len(results)} resamples: {errors[0]}"
         )
-    return successes
+    return [result for result in results if isinstance(result, TrainedCard)]
 
 
-def _build_evaluation(
+def _pool_folds(
     card: Card,
     kind: EvaluationKind,
     inputs: ValidationInput,
-    results: Sequence[ResampleResult | ResampleFailure],
+    results: Sequence[TrainedCard | BarocardError],
     subgroup_masks: RowMasks,
     seed: int,
-) -> Evaluation:
+) -> PrintableEvaluation:
+    """Pool the held-out predictions of `results`, as an evaluation of `card`."""
     cohort = inputs.cohort
-    sample = pool_predictions(cohort, _drop_failures(results))
-    used_count = len(np.unique(sample.row_indices))
-    row_counts = {
-        "used": used_count,
-        "refused": sum(inputs.rejection_reasons.values()),
-        "without_target": inputs.unlabeled_count,
-        "without_estimate": len(cohort.y) - used_count,
-    }
-    return Evaluation(
-        model=card,
-        kind=kind,
-        sample=sample,
-        rows=row_counts,
-        groups=None if cohort.groups is None else len(np.unique(sample.clusters)),
-        seed=seed,
-        subgroup_masks=subgroup_masks,
-        rejection_reasons=inputs.rejection_reasons,
+    sample = PredictionSample.concatenate([result.sample for result in _drop_failures(results)])
+    # Each fold numbers its own patients, so take their numbers from the whole cohort.
+    patients = cohort.group_indices[cohort.rows.searchsorted(sample.row_indices)]
+    predictions = LabeledPredictions(
+        replace(sample, patients=patients), inputs.rejection_reasons, inputs.unlabeled_count
     )
+    is_grouped = cohort.groups is not None
+    return PrintableEvaluation(card, kind, predictions, is_grouped, seed, subgroup_masks)

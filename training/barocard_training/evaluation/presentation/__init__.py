@@ -1,0 +1,1 @@
+"""Results as tables, sentences and JSON. Nothing here computes a statistic."""

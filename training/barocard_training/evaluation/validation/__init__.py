@@ -1,1 +1,0 @@
-"""Internal validation: repeat a card's whole training on resamples of a table."""
