@@ -15,6 +15,8 @@ from barocard_scoring.models import descriptions
 from barocard_scoring.models.base import Model
 from barocard_scoring.models.card import Card
 from barocard_scoring.models.image_model import ImageModel
+from barocard_scoring.models.risk import RiskTable
+from barocard_scoring.models.terms import SlopeTerm
 from barocard_scoring.rendering.tables import DisplayTable
 from barocard_scoring.rendering.text import format_page
 from barocard_scoring.utils.number_text import format_number
@@ -27,7 +29,7 @@ _MAX_VALUE_LENGTH = 120
 _IGNORED_FIELDS = {"format", "provenance", "spreads"}
 # Any field that has no description of its own is compared as JSON, so a new one is never missed.
 _DESCRIBED_FIELDS = {
-    *("kind", "target", "link", "flag", "interval", "risk", "notice", "features"),
+    *("kind", "target", "link", "flag", "interval", "risk", "bands", "notice", "features"),
     *("baseline", "terms"),
     *("head", "network_sha256", "preprocessing", "inputs"),
 }
@@ -165,21 +167,36 @@ def _describe_attributes(model: Model) -> dict[str, str]:
     }
     attributes |= _format_fields(model, exclude=_IGNORED_FIELDS | _DESCRIBED_FIELDS)
     attributes |= _format_fields(model.target, "target ", exclude={"name", "label", "unit"})
+    attributes |= _describe_risk_rows(model)
     if model.interval:
         attributes |= _format_fields(model.interval, "interval ", exclude={"cuts", "low", "high"})
 
     for feature in model.features:
         label = f"input {feature.name}"
         attributes[label] = feature.valid_values_text
-        described = {"name", "type", "limits", "levels"}
+        described = {"name", "type", "limits", "levels", "formula"}
         attributes |= _format_fields(feature, f"{label} ", exclude=described)
 
+    for term in model.terms if isinstance(model, Card) else ():
+        if isinstance(term, SlopeTerm):
+            attributes[f"rounding of {term.format_rule()}"] = format_number(term.step)
     if isinstance(model, ImageModel):
         attributes["network"] = f"{model.head}, {model.network_sha256[:12]}"
         attributes["images"] = model.preprocessing.model_dump_json(exclude_defaults=True)
         for network_input in model.inputs:
             prefix = f"network input {network_input.feature} "
             attributes |= _format_fields(network_input, prefix, exclude={"feature"})
+    return attributes
+
+
+def _describe_risk_rows(model: Model) -> dict[str, str]:
+    """Describe each band and each row of a risk table, so that only the changed ones are listed."""
+    attributes: dict[str, str] = {}
+    for band in model.bands:
+        attributes |= _format_fields(band, f"band {band.name} ", exclude={"name"})
+        attributes[f"band {band.name}"] = "defined"
+    for score, *risks in model.risk.table if isinstance(model.risk, RiskTable) else ():
+        attributes[f"risk at {format_number(score)}"] = ", ".join(map(format_number, risks))
     return attributes
 
 

@@ -60,6 +60,16 @@ def make_card(features, terms, baseline=0, **fields):
     )
 
 
+def make_format_3_card(features, terms, baseline=0, **fields):
+    """A feature that is given by its name alone is a number without limits."""
+    features = [make_numeric_feature(item) if isinstance(item, str) else item for item in features]
+    return make_card(features, terms, baseline, format=3, **fields)
+
+
+def predict_record(card, **record):
+    return card.predict(pd.DataFrame([record])).iloc[0]
+
+
 def sum_decimals(*numbers):
     """Add numbers exactly, as their printed decimals."""
     return float(sum(Decimal(repr(float(number))) for number in numbers))

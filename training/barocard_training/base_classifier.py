@@ -35,7 +35,7 @@ class CardClassifier(ClassifierMixin, TableEstimator):  # type: ignore[misc]
         ndarray of shape (n_samples,)
         """
         values = self._parse_features(X)
-        risk = self.card_.risk
+        risk = self.card_.risk_curve
         assert risk
         return self._log_odds_sign * (risk.intercept + risk.slope * self.card_.estimate(values))
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from barocard_scoring.errors import TableError
-from barocard_scoring.models.terms import Term
+from barocard_scoring.models.terms import AnyTerm
 from barocard_training.config import CardConfig
 from barocard_training.data.cohort import Cohort
 
@@ -31,7 +31,7 @@ class FeatureConstraints:
         directions = dict(zip(monotone_indices, config.monotone.values(), strict=True))
         return cls(required, excluded, directions)
 
-    def check_required(self, cohort: Cohort, terms: Iterable[Term]) -> None:
+    def check_required(self, cohort: Cohort, terms: Iterable[AnyTerm]) -> None:
         """Raise TableError if a required feature is in none of `terms`."""
         names = {name for term in terms for name in term.features}
         for index in self.required:

@@ -8,27 +8,43 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field, JsonValue, PrivateAttr, StrictBool, model_validator
+from pydantic import PrivateAttr, model_validator
 
 from barocard_scoring.images.types import PreprocessedImage
 from barocard_scoring.models.calibration import PredictionInterval, RiskCurve
 from barocard_scoring.models.fingerprint import compute_fingerprint
 from barocard_scoring.models.flag import Comparator, Flag, apply_comparator
 from barocard_scoring.models.link import LINKS, Link, LinkName
+from barocard_scoring.models.provenance import Provenance as Provenance
+from barocard_scoring.models.risk import (
+    Band,
+    RiskField,
+    RiskFunction,
+    RiskTable,
+    build_band_steps,
+    find_band_indices,
+    validate_bands,
+)
+from barocard_scoring.models.scores import Scores as Scores
+from barocard_scoring.models.target import Target as Target
 from barocard_scoring.models.terms import Axis
-from barocard_scoring.predictions.outputs import Flags, Numbers, Output, Ranges
+from barocard_scoring.predictions.outputs import (
+    Labels,
+    NamedNumbers,
+    Output,
+    Ranges,
+)
 from barocard_scoring.rendering.html import render_page, render_styled_fragment
 from barocard_scoring.rendering.tables import Printout
 from barocard_scoring.rendering.text import render_markdown, render_text
 from barocard_scoring.schema.columns import (
     SCHEMA_FILE,
-    Bounds,
-    Column,
     Feature,
-    Level,
     Name,
     Schema,
+    validate_formulas,
 )
+from barocard_scoring.schema.formulas import CheckText
 from barocard_scoring.schema.parsing import UNKNOWN, FloatArray
 from barocard_scoring.schema.validation import FeatureValidator
 from barocard_scoring.utils.atomic_io import write_files_atomically
@@ -39,59 +55,11 @@ if TYPE_CHECKING:
     import pandas as pd
 
 # The format of new models. A loaded model keeps its own, so that its checksum does not change.
-FORMAT = 2
+FORMAT = 3
 MODEL_FILE = "model.json"
 NOTICE = "Research use only: not a medical device, and not clinically validated."
 
 _MAX_STATED_RISK = 0.999  # A higher one would be rounded to a certainty.
-
-
-class Target(FrozenModel):
-    """The quantity or class that a model predicts."""
-
-    name: Name
-    label: str | None = None
-    unit: str | None = None
-    limits: Bounds | None = None
-    unknown_codes: tuple[Level, ...] = ()
-    classes: tuple[Level, Level] | None = None
-    """For a binary target: the negative class, then the positive class."""
-
-
-class Provenance(FrozenModel):
-    """How a model was trained. It has no patient row and no timestamp, so it is reproducible."""
-
-    method: str | None = None
-    source: str | None = None
-    """The publication that an imported model comes from, or the card that it was refitted from."""
-    settings: dict[str, JsonValue] = Field(default={})
-    chosen: dict[str, JsonValue] = Field(default={})
-    """The hyperparameters that training selected."""
-    candidates: tuple[str, ...] = ()
-    """The features that training chose from. Format 1 does not record them."""
-    declarations: tuple[Column, ...] = ()
-    """The schema's entries for the candidates that were not selected, which `validate` needs."""
-    group: str | None = None
-    """The column that identified each row's patient."""
-    seed: int | None = None
-    data_sha256: str | None = None
-    """A hash of the encoded training data."""
-    rows: int | None = None
-    validation: str | None = None
-    """Which rows the metrics were measured on."""
-    metrics: dict[str, Number] = Field(default={})
-    metric_intervals: dict[str, tuple[Number, Number]] = Field(default={})
-    """The 95% confidence intervals of the metrics. Format 1 does not record them."""
-    fingerprint: str | None = None
-    """The model's fingerprint when the metrics were measured."""
-    curves: dict[str, tuple[Number, ...]] = Field(default={})
-    """Series from training, such as the error after each epoch."""
-    synthetic: StrictBool = False
-
-    @property
-    def is_trained(self) -> bool:
-        """Whether barocard fitted the model to a table. A card that was typed in is not trained."""
-        return self.data_sha256 is not None
 
 
 class FeatureHistogram(FrozenModel):
@@ -110,31 +78,6 @@ class FeatureHistogram(FrozenModel):
         return cls(name=name, cuts=tuple(cuts), shares=(0.0,) * (known_bin_count + 1))
 
 
-class Scores(NamedTuple):
-    """Predictions, as arrays of shape (n_records,) with NaN for null.
-
-    The field names are the output columns of `predict`, so they are a public interface.
-    """
-
-    estimate: FloatArray
-    low: FloatArray
-    high: FloatArray
-    range_low: FloatArray
-    range_high: FloatArray
-    flag: FloatArray
-    probability: FloatArray
-
-    def to_outputs(self) -> dict[str, Output]:
-        """Return the fields of `Prediction` that these arrays fill."""
-        return {
-            "estimate": Numbers(self.estimate),
-            "interval": Ranges(self.low, self.high, column_prefix=""),
-            "range": Ranges(self.range_low, self.range_high, column_prefix="range_"),
-            "flag": Flags(self.flag),
-            "probability": Numbers(self.probability),
-        }
-
-
 class Decision(NamedTuple):
     """The comparison of a total that raises the flag."""
 
@@ -145,19 +88,25 @@ class Decision(NamedTuple):
 class Model(FrozenModel):
     """An immutable model. Its fields are the keys of `model.json`."""
 
-    format: Literal[1, 2]
+    format: Literal[1, 2, 3]
     kind: str
     target: Target
     link: LinkName = "identity"
     """Whether the total estimates the target, or is a score for the flagged condition."""
     flag: Flag | None = None
     interval: PredictionInterval | None = None
-    risk: RiskCurve | None = None
-    """Without it, the score of a logistic card is the log-odds."""
+    risk: RiskField | None = None
+    """The probability for each total. Without it, a card of format 3 gives none."""
+    bands: tuple[Band, ...] = ()
+    """Named ranges of the total, in increasing order."""
+    population: str | None = None
+    """The patients that the probabilities apply to. It accompanies each of them."""
     notice: str = NOTICE
     """Text that accompanies every prediction."""
     provenance: Provenance = Provenance()
     features: tuple[Feature, ...]
+    checks: tuple[CheckText, ...] = ()
+    """Conditions that every record must meet, such as rvesv < rvedv."""
     spreads: tuple[FeatureHistogram, ...] = ()
 
     _origin: str | None = PrivateAttr(None)
@@ -171,20 +120,32 @@ class Model(FrozenModel):
     @model_validator(mode="after")
     def _validate_model(self) -> Self:
         validate_unique((feature.name for feature in self.features), "feature")
-        self.link_function.validate(self.flag, self.interval)
-
-        if self.target.classes and self.flag:
-            is_class_flagged = self.flag.evaluate_condition(np.array([0.0, 1.0]))
-            if is_class_flagged.tolist() != [False, True]:
-                raise ValueError(
-                    "with classes, the flag's condition must be > 0.5: the second class"
-                )
+        self.link_function.validate(self.target, self.flag, self.interval, self.risk)
+        validate_formulas(self.features, self.checks)
+        if self.bands:
+            validate_bands(self.bands)
+            if self.risk and self.bands[0].risk is not None:
+                raise ValueError("a model may have a risk, or bands with risks, but not both")
+        if self.format < 3 and (names := self._list_format_3_fields()):
+            raise ValueError(f'{names[0]} needs "format": 3, got {self.format}')
 
         _ = self.target_feature  # Building it validates the target's fields.
         for histogram in self.spreads:
             if len(histogram.shares) != self.get_histogram_axis(histogram).bin_count + 1:
                 raise ValueError(f"the spread of {histogram.name} needs a share for each bin")
         return self
+
+    def _list_format_3_fields(self) -> list[str]:
+        """Return the fields in use that the fingerprint of an earlier format would not cover."""
+        values = {
+            "formula": any(feature.formula for feature in self.features),
+            "checks": self.checks,
+            "bands": self.bands,
+            "population": self.population,
+            "a risk table": isinstance(self.risk, RiskTable),
+            "otherwise": self.flag and self.flag.otherwise == "undecided",
+        }
+        return [name for name, value in values.items() if value]
 
     @property
     @abstractmethod
@@ -219,9 +180,14 @@ class Model(FrozenModel):
         return self.target.unit if self.link_function.estimates_target else None
 
     @property
+    def input_features(self) -> list[Feature]:
+        """The features that have no formula."""
+        return [feature for feature in self.features if not feature.formula]
+
+    @property
     def columns(self) -> list[str]:
         """The columns that a table needs in order to be scored."""
-        return [feature.name for feature in self.features]
+        return [feature.name for feature in self.input_features]
 
     @property
     def image_columns(self) -> list[str]:
@@ -237,10 +203,7 @@ class Model(FrozenModel):
     @cached_property
     def target_feature(self) -> Feature:
         """The target as a feature, for parsing and validating measurements of it."""
-        fields = self.target.model_dump(exclude={"classes"})
-        if self.target.classes:
-            return Feature(**fields, type="category", levels=self.target.classes)
-        return Feature(**fields, type="number")
+        return self.target.to_feature()
 
     @cached_property
     def decision(self) -> Decision | None:
@@ -253,11 +216,7 @@ class Model(FrozenModel):
     @property
     def condition(self) -> str | None:
         """The condition on the target that the flag predicts, such as 'mpap > 25'."""
-        if self.flag is None:
-            return None
-        if self.target.classes:
-            return f"{self.target.name} = {self.target.classes[1]}"
-        return f"{self.target.name} {self.flag.comparator} {format_number(self.flag.threshold)}"
+        return self.link_function.format_condition(self.target, self.flag)
 
     @property
     def flag_rule(self) -> str | None:
@@ -266,21 +225,56 @@ class Model(FrozenModel):
             return None
 
         rule = f"{self.flag.name}: {self.condition}"
-        link = self.link_function
-        if link.estimates_target and self.decision.cutoff == self.flag.threshold:
-            return rule
-
-        comparison = f"{self.decision.comparator} {format_number(self.decision.cutoff)}"
-        rule += f" (flagged when the {link.total_name} is {comparison})"
-        if link.estimates_target or not self.risk_curve or self.risk_curve.slope <= 0:
-            return rule
-        (risk,) = self.risk_curve.predict_probability(np.array([self.decision.cutoff]))
-        return f"{rule}, a risk of {min(risk, _MAX_STATED_RISK):.1%} or more"
+        link, curve = self.link_function, self.risk_curve
+        if not link.estimates_target or self.decision.cutoff != self.flag.threshold:
+            comparison = f"{self.decision.comparator} {format_number(self.decision.cutoff)}"
+            rule += f" (flagged when the {link.total_name} is {comparison})"
+        if not link.estimates_target and curve and curve.slope > 0:
+            (risk,) = curve.predict_probability(np.array([self.decision.cutoff]))
+            rule += f", a risk of {min(risk, _MAX_STATED_RISK):.1%} or more"
+        if self.flag.otherwise == "undecided":
+            rule += "; otherwise undecided, never negative"
+        return rule
 
     @cached_property
+    def risk_function(self) -> RiskFunction | None:
+        """The mapping from a total to its probabilities, or None if the model has none."""
+        if self.risk:
+            return self.risk.steps if isinstance(self.risk, RiskTable) else self.risk
+        if self.bands and self.bands[0].risk is not None:
+            return build_band_steps(self.bands)
+        return self.link_function.default_risk if self.format < 3 else None
+
+    @property
     def risk_curve(self) -> RiskCurve | None:
-        """The mapping from total to probability, or None if the model has none."""
-        return self.risk or self.link_function.default_risk
+        """`risk_function`, if it is a logistic curve."""
+        return self.risk_function if isinstance(self.risk_function, RiskCurve) else None
+
+    @property
+    def has_probability(self) -> bool:
+        """Whether predictions have a `probability`."""
+        return self.risk_function is not None
+
+    @cached_property
+    def risk_labels(self) -> list[str]:
+        """The keys of a prediction's `risks`: the horizons, or each class but the lowest."""
+        return [column.label for column in self.link_function.list_risk_columns(self.target)]
+
+    @cached_property
+    def risk_index(self) -> int:
+        """The row of `predict_risks` that is the probability of `condition`."""
+        return self.link_function.find_risk_index(self.target, self.flag)
+
+    def predict_risks(self, totals: FloatArray) -> FloatArray:
+        """Return the probabilities of `totals`, of shape (n_risks, n_records). NaN means none."""
+        if self.risk_function is None:
+            return np.full((1, len(totals)), np.nan)
+        return self.risk_function.predict_risks(totals)
+
+    def predict_probability(self, totals: FloatArray) -> FloatArray:
+        """Return the probability of `condition` for each total. NaN means none."""
+        probability: FloatArray = self.predict_risks(totals)[self.risk_index]
+        return probability
 
     @property
     def fingerprint(self) -> str:
@@ -349,8 +343,10 @@ class Model(FrozenModel):
             flag_at_min = apply_comparator(min_total, *self.decision)
             flag_at_max = apply_comparator(max_total, *self.decision)
             flag = np.where(flag_at_min == flag_at_max, flag_at_min, np.nan)
-        if self.risk_curve:
-            probability = self.risk_curve.predict_probability(estimate)
+        if self.flag and self.flag.otherwise == "undecided":
+            flag = np.where(flag == 1, flag, np.nan)
+        if self.has_probability:
+            probability = self.predict_probability(estimate)
 
         range_low = np.where(has_range, min_total, np.nan)
         range_high = np.where(has_range, max_total, np.nan)
@@ -361,6 +357,28 @@ class Model(FrozenModel):
         has_range = np.zeros(len(estimate))
         totals = np.array([estimate, estimate, estimate, has_range])
         return self.compute_scores(totals, decimal_places)
+
+    def _build_outputs(self, values: FloatArray, scores: Scores) -> dict[str, Output]:
+        """Return the outputs that follow from the encoded `values` and their `scores`."""
+        outputs = scores.to_outputs()
+        if self.format < 3:
+            return outputs
+
+        if self.risk_function is not None:
+            low, high = self.risk_function.compute_risk_range(
+                scores.range_low, scores.range_high, self.risk_index
+            )
+            outputs["probability_range"] = Ranges(low, high, "probability_")
+        if self.bands:
+            band_indices = find_band_indices(self.bands, *scores.extremes)
+            outputs["band"] = Labels([band.name for band in self.bands], band_indices)
+        if self.risk_labels:
+            risks = self.predict_risks(scores.estimate)
+            outputs["risks"] = NamedNumbers(self.risk_labels, risks, "risk_")
+        if indices := [index for index, feature in enumerate(self.features) if feature.formula]:
+            names = [self.features[index].name for index in indices]
+            outputs["derived"] = NamedNumbers(names, values[indices], "derived_")
+        return outputs
 
     def warm_up(self) -> None:
         """Run the initialization of the first prediction, and raise its errors now."""

@@ -15,6 +15,7 @@ from barocard_scoring.utils.number_text import count_decimal_places
 COVERAGE = 0.9
 
 _MAX_EXPONENT = 700  # exp overflows above 709.
+_MAX_TOTAL = 1e100  # An infinite total times a slope of zero would be NaN.
 
 
 class _IntervalArrays(NamedTuple):
@@ -113,3 +114,12 @@ class RiskCurve(FrozenModel):
         log_odds_against = np.minimum(-self.intercept - self.slope * total, _MAX_EXPONENT)
         odds_against: FloatArray = np.exp(log_odds_against)
         return 1 / (1 + odds_against)
+
+    def predict_risks(self, totals: FloatArray) -> FloatArray:
+        """Like `predict_probability`, with the shape (1, n_records)."""
+        return self.predict_probability(totals)[None]
+
+    def compute_risk_range(self, low: FloatArray, high: FloatArray, risk_index: int) -> FloatArray:
+        """Return the extremes of the risk over each range of totals, of shape (2, n_records)."""
+        finite_totals = np.array([low, high]).clip(-_MAX_TOTAL, _MAX_TOTAL)
+        return np.sort(self.predict_probability(finite_totals), axis=0)

@@ -1,82 +1,164 @@
 """A card's printed tables. They are built from the rows that scoring uses."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import product
-from math import gcd, isnan
+from fractions import Fraction
+from itertools import pairwise, product
+from math import ceil, floor, isinf, isnan, log10
 
 import numpy as np
 
 from barocard_scoring.models.base import Model
-from barocard_scoring.models.calibration import RiskCurve
-from barocard_scoring.models.card_scorer import CardRow, CardScorer
-from barocard_scoring.models.terms import Axis, Term
+from barocard_scoring.models.card_scorer import CardRow, CardScorer, list_stored_points
+from barocard_scoring.models.risk_printout import build_risk_tables
+from barocard_scoring.models.terms import Axis, Side, SlopeTerm, Term
 from barocard_scoring.rendering.tables import DisplayTable
-from barocard_scoring.schema.parsing import FloatArray
-from barocard_scoring.utils.number_text import count_decimal_places, format_number
+from barocard_scoring.schema.columns import Feature
+from barocard_scoring.utils.number_text import count_decimal_places, format_number, to_decimal
 
 RANGE_TABLE_TITLE = "Range of an unknown value"
 
 # In characters, without the row labels. A grid of this width fits on A4 and Letter.
 MAX_GRID_WIDTH = 72
-MAX_COMPLETE_RISK_PROFILE_STEPS = 60
-MAX_RISK_PROFILE_STEPS = 12
-# The risk profile spans risks from 0.5% to 99.5%.
-MAX_RISK_PROFILE_LOG_ODDS = 5.3
+MAX_SLOPE_STEPS = 12
+MAX_SLOPE_SAMPLES = 12
+_UNBOUNDED_SAMPLE_OFFSETS = (0, 1, 2, 5, 10, 20, 50, 100)
 
 
 def build_card_tables(card: Model, scorer: CardScorer) -> list[DisplayTable]:
-    """Return the rule list, a grid for each interaction, the unknown rows and the risk profile."""
-    shown_rows = [row for row in scorer.rows if row.is_shown]
-    decimal_places = count_decimal_places([scorer.baseline, *(row.points for row in shown_rows)])
-    main_effect_rows = [row for row in shown_rows if len(row.features) == 1]
+    """Return the rule list, the slopes' lookups, the grids, the unknown rows and the risks."""
+    stored_points = [points for term in scorer.terms for points in list_stored_points(term)]
+    decimal_places = count_decimal_places([scorer.baseline, *stored_points])
+    tables = [_build_rule_list(card, scorer, decimal_places)]
 
-    known_rows = [row for row in main_effect_rows if not row.unknown]
-    baseline_cells = ["baseline", f"{scorer.baseline:.{decimal_places}f}"]
-    tables = [_build_rule_list(card, "", known_rows, decimal_places, [baseline_cells])]
-
-    for term in scorer.terms:
-        if len(term.axes) > 1:
-            term_rows = [row for row in scorer.rows if row.features == term.features]
+    features = {feature.name: feature for feature in card.features}
+    for term_index, term in enumerate(scorer.terms):
+        if isinstance(term, SlopeTerm):
+            tables += _split_wide_grid(_build_slope_lookup(term, features[term.feature]))
+        elif len(term.axes) > 1:
+            term_rows = [scorer.rows[index] for index in scorer.get_term_rows(term_index)]
             tables += _split_wide_grid(_build_interaction_grid(term, term_rows, decimal_places))
 
-    if unknown_rows := [row for row in main_effect_rows if row.unknown]:
-        tables.append(_build_rule_list(card, "If a value is unknown", unknown_rows, decimal_places))
-    if independent_terms := _find_independent_terms(scorer):
-        tables.append(_build_unknown_range_table(independent_terms, decimal_places))
-
-    curve = card.risk_curve
-    if not card.link_function.estimates_target and curve and curve.slope:
-        tables.append(_build_risk_profile(card, scorer, curve, decimal_places))
-    return tables
+    rows = [row for row in scorer.rows if row.is_shown and row.unknown and len(row.features) == 1]
+    if rows:
+        cells = [[row.rule, _format_points(row.points, scorer.decimal_places)] for row in rows]
+        rules = {(index, 1): row.rule for index, row in enumerate(rows)}
+        tables.append(DisplayTable("If a value is unknown", _get_rule_header(card), cells, rules))
+    if ranges := _find_independent_ranges(scorer):
+        cells = [
+            [name, *(_format_points(points, decimal_places) for points in extremes)]
+            for name, extremes in ranges.items()
+        ]
+        tables.append(DisplayTable(RANGE_TABLE_TITLE, ["feature", "lowest", "highest"], cells))
+    return [*tables, *build_risk_tables(card, scorer)]
 
 
 def _format_points(points: float, decimal_places: int) -> str:
+    """Format signed points with at least `decimal_places`. An average may need more."""
     if isnan(points):
         return ""
+    if isinf(points):
+        return "no limit"
+    decimal_places = max(decimal_places, count_decimal_places([points]))
     return f"{points:+.{decimal_places}f}" if points else "0"
 
 
-def _build_rule_list(
-    card: Model,
-    title: str,
-    rows: Sequence[CardRow],
-    decimal_places: int,
-    leading_cells: Sequence[Sequence[str]] = (),
-) -> DisplayTable:
-    unit = card.total_unit
-    header = ["rule", f"points ({unit})" if unit else "points"]
-    rule_cells = [[row.rule, _format_points(row.points, decimal_places)] for row in rows]
-    rules = {(index, 1): row.rule for index, row in enumerate(rows, len(leading_cells))}
-    return DisplayTable(title, header, [*leading_cells, *rule_cells], rules)
+def _get_rule_header(card: Model) -> list[str]:
+    return ["rule", f"points ({card.total_unit})" if card.total_unit else "points"]
 
 
-def _build_unknown_range_table(terms: Sequence[Term], decimal_places: int) -> DisplayTable:
-    cells = []
-    for term in terms:
-        lowest = _format_points(min(term.points), decimal_places)
-        highest = _format_points(max(term.points), decimal_places)
-        cells.append([term.name, lowest, highest])
-    return DisplayTable(RANGE_TABLE_TITLE, ["feature", "lowest", "highest"], cells)
+def _build_rule_list(card: Model, scorer: CardScorer, decimal_places: int) -> DisplayTable:
+    cells = [["baseline", f"{scorer.baseline:.{decimal_places}f}"]]
+    rules = {}
+    for term_index, term in enumerate(scorer.terms):
+        rows = [scorer.rows[index] for index in scorer.get_term_rows(term_index)]
+        for row in rows:
+            if row.is_shown and not row.unknown and len(row.features) == 1:
+                rules[len(cells), 1] = row.rule
+                points = (
+                    _format_slope_range(term, decimal_places)
+                    if isinstance(term, SlopeTerm)
+                    else _format_points(row.points, decimal_places)
+                )
+                cells.append([row.rule, points])
+    return DisplayTable("", _get_rule_header(card), cells, rules)
+
+
+def _format_slope_range(term: SlopeTerm, decimal_places: int) -> str:
+    extremes = sorted(term.compute_points(np.array(term.clip_bounds)).tolist(), key=abs)
+    if isinf(extremes[1]):
+        return "by value"
+    return " to ".join(_format_points(points, decimal_places) for points in extremes)
+
+
+def _build_slope_lookup(term: SlopeTerm, feature: Feature) -> DisplayTable:
+    """Return every step of a short staircase, or else the points at some round values."""
+    heading = f"{feature.name} ({feature.unit})" if feature.unit else feature.name
+    if staircase := _build_staircase(term):
+        title = f"Points for {feature.name}"
+        labels, points = staircase.axes[0].format_bin_labels()[:-1], staircase.to_array()
+    else:
+        title = f"Points for {feature.name}, at round values"
+        values = _choose_sample_values(term, feature)
+        labels, points = list(map(format_number, values)), term.compute_points(np.array(values))
+        if values[0] == term.start:
+            labels[0] = f"≤ {labels[0]}"
+        if values[-1] == term.end:
+            labels[-1] = f"≥ {labels[-1]}"
+
+    decimal_places = count_decimal_places([term.step])
+    cells = [_format_points(value, decimal_places) for value in points.tolist()]
+    return DisplayTable(title, [heading, *labels], [["points", *cells]])
+
+
+def _build_staircase(term: SlopeTerm) -> Term | None:
+    """Return a table with the same points as `term`, if it has few bins and short cuts."""
+    first, last = term.arrays.count_steps(np.array(term.clip_bounds)).tolist()
+    if not 0 < abs(last - first) <= MAX_SLOPE_STEPS:
+        return None
+
+    counts = np.linspace(first, last, int(abs(last - first)) + 1).round().astype(int).tolist()
+    reference = Fraction(to_decimal(term.reference_value))
+    cuts = [reference + Fraction(sum(pair), 2) / term.steps_per_unit for pair in pairwise(counts)]
+    if any(Fraction(f"{float(cut):.8g}") != cut for cut in cuts):
+        return None
+
+    # A half is rounded away from zero, so a cut belongs to the bin farther from the reference.
+    sides: tuple[Side, ...] = tuple("left" if cut > reference else "right" for cut in cuts)
+    axis = Axis(feature=term.feature, cuts=tuple(map(float, cuts)), closed=sides)
+    step = to_decimal(term.step)
+    return Term(axes=(axis,), points=tuple(float(count * step) for count in counts))
+
+
+def _choose_sample_values(term: SlopeTerm, feature: Feature) -> list[float]:
+    """Return round values between the slope's ends, or else the feature's."""
+    candidates = [
+        (term.start, term.end),
+        feature.seen or (None, None),
+        feature.limits or (None, None),
+    ]
+    low, high = (
+        next((end for end in ends if end is not None), None)
+        for ends in zip(*candidates, strict=True)
+    )
+    if low is None or high is None or low >= high:
+        sign = -1 if term.end is not None else 1
+        origin = next(
+            end for end in (term.start, term.end, term.reference_value) if end is not None
+        )
+        return sorted(
+            float(to_decimal(origin) + sign * offset) for offset in _UNBOUNDED_SAMPLE_OFFSETS
+        )
+
+    exponent = floor(log10((high - low) / MAX_SLOPE_SAMPLES))
+    spacings = (Fraction(10) ** exponent * digit for digit in (1, 2, 5, 10, 20))
+    spacing = next(item for item in spacings if (high - low) / item < MAX_SLOPE_SAMPLES)
+    multiples = range(floor(Fraction(low) / spacing), ceil(Fraction(high) / spacing) + 1)
+    values = {
+        min(max(float(multiple * spacing), term.clip_bounds[0]), term.clip_bounds[1])
+        for multiple in multiples
+    }
+    return sorted(values)
 
 
 def _get_grid_labels(term: Term, axis: Axis) -> list[str]:
@@ -122,7 +204,10 @@ def _split_wide_grid(grid: DisplayTable) -> list[DisplayTable]:
     column_groups: list[list[int]] = []
     group_width = 0
     for column in range(1, len(grid.header)):
-        words = [*grid.header[column].split(), *(row[column] for row in grid.rows)]
+        words = [
+            *(grid.header[column].split() if grid.rules else [grid.header[column]]),
+            *(row[column] for row in grid.rows),
+        ]
         column_width = max(map(len, words)) + 2
         if not column_groups or group_width + column_width > MAX_GRID_WIDTH:
             column_groups.append([])
@@ -142,60 +227,39 @@ def _select_grid_columns(grid: DisplayTable, columns: Sequence[int]) -> DisplayT
         (row_index, new_column): grid.rules[row_index, column]
         for row_index in range(len(cells))
         for new_column, column in enumerate(columns, 1)
+        if grid.rules
     }
     return DisplayTable(title, header, cells, rules)
 
 
-def _build_risk_profile(
-    card: Model, scorer: CardScorer, curve: RiskCurve, decimal_places: int
-) -> DisplayTable:
-    scores = _list_risk_profile_scores(card, scorer, curve, decimal_places)
-    risks = curve.predict_probability(scores)
-    cells = [
-        [format_number(score), _format_risk(risk)]
-        for score, risk in zip(scores, risks, strict=True)
-    ]
-    return DisplayTable("Risk profile", ["score", "risk"], cells)
+def _find_independent_ranges(scorer: CardScorer) -> dict[str, tuple[float, float]]:
+    """Return the lowest and highest points of each feature that has no unknown bin and no grid.
 
-
-def _format_risk(risk: float) -> str:
-    """Format a percentage. No score makes an outcome certain, so 0% and 100% are never shown."""
-    text = f"{risk:.1%}"
-    return {"0.0%": "under 0.1%", "100.0%": "over 99.9%"}.get(text, text)
-
-
-def _list_risk_profile_scores(
-    card: Model, scorer: CardScorer, curve: RiskCurve, decimal_places: int
-) -> FloatArray:
-    """Return every score, or if there are too many, round ones and those around the cutoff."""
-    scale = 10**decimal_places
-    points = [scorer.baseline, *(row.points for row in scorer.rows if not isnan(row.points))]
-    unit = (gcd(*(round(value * scale) for value in points)) or 1) / scale
-    low, high = scorer.bounds
-    if (high - low) / unit <= MAX_COMPLETE_RISK_PROFILE_STEPS:
-        return np.arange(low, high + unit / 2, unit).round(decimal_places) + 0.0
-
-    log_odds_range = (-MAX_RISK_PROFILE_LOG_ODDS, MAX_RISK_PROFILE_LOG_ODDS)
-    score_range = sorted((log_odds - curve.intercept) / curve.slope for log_odds in log_odds_range)
-    start, end = np.clip(score_range, low, high)
-    steps = (unit * digit * 10**power for power in range(17) for digit in (1, 2, 5))
-    step = next(step for step in steps if (end - start) / step <= MAX_RISK_PROFILE_STEPS)
-    scores = np.arange(np.ceil(start / step), np.floor(end / step) + 1) * step
-
-    if card.decision:
-        lowest_flagged = np.ceil(round(card.decision.cutoff / unit, 6)) * unit
-        scores = np.append(scores, np.clip([lowest_flagged - unit, lowest_flagged], low, high))
-    distinct_scores: FloatArray = np.unique(scores.round(decimal_places)) + 0.0
-    return distinct_scores
-
-
-def _find_independent_terms(scorer: CardScorer) -> list[Term]:
-    """Return the terms whose one feature has no unknown bin, and is in no grid.
-
-    Their lowest and highest points can be added without regard to any other term.
+    They can be added without regard to any other term.
     """
     names = scorer.features_without_unknown_bin - _find_grid_features(scorer)
-    return [term for term in scorer.terms if term.features[0] in names]
+    return {
+        row.features[0]: extremes
+        for index, row in enumerate(scorer.rows)
+        if row.features[0] in names and (extremes := scorer.get_row_range(index))
+    }
+
+
+def format_slope_instructions(scorer: CardScorer) -> Iterator[str]:
+    """Yield the sentence on how the points of slopes are rounded, if the card has any."""
+    names_by_step = defaultdict(list)
+    for term in scorer.terms:
+        if isinstance(term, SlopeTerm):
+            names_by_step[format_number(term.step)].append(term.feature)
+    steps = [
+        step if len(names_by_step) == 1 else f"{step} for {', '.join(dict.fromkeys(names))}"
+        for step, names in names_by_step.items()
+    ]
+    if steps:
+        yield (
+            f"Round the points of each slope to the nearest {'; '.join(steps)}, with halves "
+            "away from zero."
+        )
 
 
 def format_unknown_instructions(card: Model, scorer: CardScorer) -> Iterator[str]:
@@ -203,7 +267,7 @@ def format_unknown_instructions(card: Model, scorer: CardScorer) -> Iterator[str
     unbinned_names = scorer.features_without_unknown_bin
     total = card.link_function.total_name
 
-    if _find_independent_terms(scorer):
+    if _find_independent_ranges(scorer):
         yield (
             f'If a value in the table "{RANGE_TABLE_TITLE}" is unknown, add up a lowest and a '
             "highest total, with that table's points for it."

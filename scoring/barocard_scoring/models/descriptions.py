@@ -4,11 +4,13 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from math import inf
 
-from barocard_scoring.models.base import Model, Provenance
+from barocard_scoring.models.base import Model
 from barocard_scoring.models.calibration import PredictionInterval
+from barocard_scoring.models.provenance import Provenance
+from barocard_scoring.models.risk import RiskTable
 from barocard_scoring.rendering.tables import DisplayTable, Printout
 from barocard_scoring.schema.columns import Feature
-from barocard_scoring.utils.number_text import format_number
+from barocard_scoring.utils.number_text import format_number, format_signed
 
 MIN_EVENTS_PER_CANDIDATE = 10
 
@@ -36,7 +38,7 @@ def assemble_printout(
         title=model.title,
         tables=tables,
         instructions=[sum_rule, *_format_output_rules(model), *input_rules],
-        inputs=[describe_input(feature) for feature in model.features],
+        inputs=[*map(describe_input, model.features), *(f"check: {text}" for text in model.checks)],
         metrics=list(format_metrics(model)),
         notice=model.notice,
         origin=model.origin,
@@ -53,18 +55,24 @@ def _format_output_rules(model: Model) -> Iterator[str]:
 
     if model.interval:
         yield f"90% interval: {format_interval(model.interval)}."
+    label = f"Chance of {model.condition}" if model.condition else "Risk"
     if formula := format_risk_formula(model):
-        label = f"Chance of {model.condition}" if model.condition else "Risk"
         yield f"{label}: {formula}."
+    if isinstance(model.risk, RiskTable):
+        yield f"{label}: see the risk profile. A total between two rows takes the lower one's risk."
+    if model.population:
+        yield f"The chances apply to {model.population}."
     if model.flag_rule:
         yield f"Flag {model.flag_rule}"
 
 
 def format_risk_formula(model: Model) -> str | None:
     """Return the probability as a formula of the total, or None if the model has none."""
-    curve = model.risk
+    curve = model.risk_curve
     if curve is None:
-        return "1 / (1 + exp(-score))" if model.risk_curve else None
+        return None
+    if model.risk is None:
+        return "1 / (1 + exp(-score))"
 
     sign = "-" if curve.slope >= 0 else "+"
     slope_term = f"{format_number(abs(curve.slope))} × {model.link_function.total_name}"
@@ -80,12 +88,12 @@ def format_interval(interval: PredictionInterval) -> str:
         band_labels = [f" for an estimate under {cuts[0]}", *inner_labels, f" from {cuts[-1]}"]
 
     bands = [
-        f"{_format_signed(low)} and {_format_signed(high)}{label}"
+        f"{format_signed(low)} and {format_signed(high)}{label}"
         for low, high, label in zip(interval.low, interval.high, band_labels, strict=True)
     ]
     offsets = f"add {'; '.join(bands)}"
     widenings = [
-        f"{_format_signed(widening.low)} and {_format_signed(widening.high)} if {widening.rule}"
+        f"{format_signed(widening.low)} and {format_signed(widening.high)} if {widening.rule}"
         for widening in interval.widenings
     ]
     if widenings:
@@ -196,8 +204,3 @@ def _format_optimality_gap(gap: float) -> str:
         "No card of this size from the same candidate rules has a training objective more "
         f"than {gap:.2%} lower."
     )
-
-
-def _format_signed(number: float) -> str:
-    sign = "+" if number >= 0 else "-"
-    return f"{sign}{format_number(abs(number))}"

@@ -13,9 +13,10 @@ from pydantic import TypeAdapter
 FINGERPRINT_LENGTH = 16
 
 _MODEL_KEYS = ("flag", "baseline", "terms", "network_sha256")
-_FLAG_KEYS = ("name", "comparator", "threshold", "cutoff")
+_FLAG_KEYS = ("name", "comparator", "threshold", "cutoff", "otherwise", "horizon")
 _TERM_KEYS = ("axes", "points", "average")
-_AXIS_KEYS = ("feature", "cuts", "levels", "unknown")
+_SLOPE_KEYS = ("feature", "slope", "start", "end", "reference", "step", "unknown", "average")
+_AXIS_KEYS = ("feature", "cuts", "levels", "unknown", "closed")
 _FORMAT_2_MODEL_KEYS = ("inputs", "preprocessing")
 
 _JSON_ENCODER = TypeAdapter(dict[str, Any])
@@ -47,6 +48,11 @@ def compute_fingerprint(document: Mapping[str, Any]) -> str:
             for feature in document["features"]
             if "unknown_codes" in feature
         }
+    if document["format"] >= 3:
+        formulas = {
+            item["name"]: item["formula"] for item in document["features"] if "formula" in item
+        }
+        fields["formulas"] = _sort_keys(formulas)
 
     return sha256(_JSON_ENCODER.dump_json(fields)).hexdigest()[:FINGERPRINT_LENGTH]
 
@@ -56,6 +62,8 @@ def _select_keys(fields: Mapping[str, Any], keys: Sequence[str]) -> dict[str, An
 
 
 def _select_term_keys(term: Mapping[str, Any]) -> dict[str, Any]:
+    if "slope" in term:
+        return _select_keys(term, _SLOPE_KEYS)
     fields = _select_keys(term, _TERM_KEYS)
     fields["axes"] = [_select_keys(axis, _AXIS_KEYS) for axis in term["axes"]]
     return fields

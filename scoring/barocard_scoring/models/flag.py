@@ -35,6 +35,10 @@ class Flag(FrozenModel):
     """The boundary of the condition, in the target's unit."""
     cutoff: Number | None = None
     """The total at which the flag is raised. Null means the threshold."""
+    otherwise: Literal["negative", "undecided"] = "negative"
+    """What a total that does not raise the flag means. An undecided flag is null, never false."""
+    horizon: Number | None = None
+    """For a time to an event: the horizon of the condition. Null means the first."""
 
     @classmethod
     def parse(cls, text: str) -> Self:

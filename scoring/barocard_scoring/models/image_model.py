@@ -162,8 +162,8 @@ class ImageModel(Model):
     def validator(self) -> FeatureValidator:
         """The validator of this model's features."""
         effect = "is left out" if self.head == "plain" else "gets no points"
-        unknown_messages = dict.fromkeys(super().columns, f"is unknown, and {effect}")
-        return FeatureValidator(self.features, unknown_messages)
+        unknown_messages = {feature.name: f"is unknown, and {effect}" for feature in self.features}
+        return FeatureValidator(self.features, unknown_messages, checks=self.checks)
 
     @cached_property
     def session(self) -> OnnxSession:
@@ -232,7 +232,7 @@ class ImageModel(Model):
         result = self.score(values, pixels)
         checks = list(map(self.check_image, images, result.distances.tolist(), strict=True))
 
-        outputs = result.scores.to_outputs()
+        outputs = self._build_outputs(values, result.scores)
         outputs["baseline"] = Numbers(result.baseline)
         outputs["contributions"] = self._get_contributions(result)
         outputs["warnings"] = Messages.from_lists([check.warnings for check in checks])

@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 
 from barocard_scoring.models.card_scorer import CardScorer
-from barocard_scoring.models.terms import Term
+from barocard_scoring.models.terms import AnyTerm
 from barocard_scoring.predictions.record import UnknownDetail
 from barocard_scoring.schema.columns import Feature
 from barocard_scoring.schema.parsing import FloatArray
@@ -16,7 +16,7 @@ class UnknownRangeScorer:
     """Score the terms of each unknown feature together, since they share its one true value."""
 
     def __init__(
-        self, terms: Sequence[Term], features: Sequence[Feature], unbinned_names: Collection[str]
+        self, terms: Sequence[AnyTerm], features: Sequence[Feature], unbinned_names: Collection[str]
     ) -> None:
         self._terms = terms
         self._features = features
@@ -38,7 +38,9 @@ class UnknownRangeScorer:
 
             scorer = self._get_scorer(feature.name)
             records = values[:, record_indices]
-            _, lowest, highest, _ = scorer.sum_points(scorer.find_row_indices(records), records)
+            slope_points = scorer.compute_slope_points(records)
+            totals = scorer.sum_points(scorer.find_row_indices(records), slope_points, records)
+            _, lowest, highest, _ = totals
             bounds = zip(lowest.tolist(), highest.tolist(), strict=True)
             for index, pair in zip(record_indices.tolist(), bounds, strict=True):
                 ranges[index].append(make_range(feature.name, pair))

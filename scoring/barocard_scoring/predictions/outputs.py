@@ -244,10 +244,15 @@ class RuleTable:
     rules : sequence of Contribution
         A rule whose points differ between records has NaN here.
     term_names : sequence of str
-        The suffix of each term's table columns.
+        The suffix of each term's table columns. Terms with the same one share a column.
+    decimal_places : int, default=0
+        The decimal places of the sums in a shared column.
     """
 
-    def __init__(self, rules: Sequence[Contribution], term_names: Sequence[str]) -> None:
+    def __init__(
+        self, rules: Sequence[Contribution], term_names: Sequence[str], decimal_places: int = 0
+    ) -> None:
+        self.decimal_places = decimal_places
         self.rules = rules
         self.term_names = term_names
         self.points = np.array([rule.points for rule in rules], float)
@@ -283,7 +288,15 @@ class Contributions(Output):
         return self._split_by_record(contributions.tolist())
 
     def to_columns(self, name: str) -> Mapping[str, TableColumn]:
-        columns = _name_rows("points_", self.table.term_names, self.points)
+        sums: dict[str, FloatArray] = {}
+        for term_name, points in zip(self.table.term_names, self.points, strict=True):
+            column = f"points_{term_name}"
+            sums[column] = (
+                (sums[column] + points).round(self.table.decimal_places) + 0.0
+                if column in sums
+                else points
+            )
+        columns: dict[str, TableColumn] = {**sums}
         if self.weights is not None:
             columns |= _name_rows("weight_", self.table.term_names, self.weights)
         return columns

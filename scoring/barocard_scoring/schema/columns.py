@@ -1,12 +1,15 @@
 """Column declarations: the type, unit and valid values of each column."""
 
+from collections.abc import Sequence
 from functools import cached_property
+from graphlib import CycleError, TopologicalSorter
 from math import inf
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, StrictBool, model_validator
 
+from barocard_scoring.schema.formulas import Check, CheckText, Formula, FormulaText
 from barocard_scoring.utils.frozen_model import FrozenModel, Number, validate_unique
 from barocard_scoring.utils.name_matching import NameIndex, normalize_level, normalize_text
 from barocard_scoring.utils.number_text import format_number
@@ -15,6 +18,7 @@ SCHEMA_FILE = "schema.json"
 # An export of the prediction log has this marker, and identifies patients by this group column.
 EXPORT_MARKER_COLUMN = "barocard_request_id"
 EXPORT_GROUP_COLUMN = "id"
+MAX_FORMULA_COUNT = 200
 
 
 def _convert_level_to_text(value: object) -> object:
@@ -76,6 +80,12 @@ class Column(FrozenModel):
     """Values that mean unknown, such as -999."""
     codes: tuple[Coding, ...] = ()
     """The codes by which a FHIR Observation matches this column."""
+    max_age_days: Annotated[Number, Field(ge=0)] | Literal["default"] | None = "default"
+    """How old a FHIR Observation may be. Null is no limit. The service sets the default."""
+    absent_level: Level | None = None
+    """The level of a category when a FHIR Bundle has no Observation or Condition for it."""
+    formula: FormulaText | None = None
+    """How a number is derived from other columns, such as weight / (height / 100)^2."""
 
     @model_validator(mode="after")
     def _validate_column(self) -> Self:
@@ -88,6 +98,11 @@ class Column(FrozenModel):
         if is_categorical and is_numeric:
             raise ValueError(f"{self.name} must be a number with limits or a category with levels")
 
+        if is_categorical and self.formula:
+            raise ValueError(f"{self.name} has a formula, so it must be a number")
+        if self.levels and self.absent_level not in (None, *self.levels):
+            raise ValueError(f"the absent_level of {self.name} must be one of its levels")
+
         validate_unique(self.levels, "level")
         if any(map(self.is_unknown_code, self.levels)):
             raise ValueError(f"a level of {self.name} is also one of its unknown codes")
@@ -96,6 +111,20 @@ class Column(FrozenModel):
     @cached_property
     def _unknown_keys(self) -> frozenset[str]:
         return frozenset(map(normalize_level, self.unknown_codes))
+
+    @cached_property
+    def parsed_formula(self) -> Formula | None:
+        """The parsed `formula`, or None if the column is not derived."""
+        return Formula(self.formula) if self.formula else None
+
+    @property
+    def input_names(self) -> tuple[str, ...]:
+        """The columns that `formula` reads."""
+        return self.parsed_formula.names if self.parsed_formula else ()
+
+    def get_max_age_days(self, default: float | None) -> float | None:
+        """Return `max_age_days`, or `default` if it is not declared. None means no limit."""
+        return default if self.max_age_days == "default" else self.max_age_days
 
     def is_unknown_code(self, text: str) -> bool:
         """Return whether `text` matches one of `unknown_codes`."""
@@ -138,7 +167,40 @@ class Feature(Column):
         if self.type == "category":
             return "one of " + ", ".join(map(repr, self.levels))
         limits = format_bounds(self.limits, self.unit)
-        return f"a number, {limits}" if limits else "a number"
+        text = f"a number, {limits}" if limits else "a number"
+        return f"{text}, derived as {self.formula}" if self.formula else text
+
+
+def sort_derived_columns[T: Column](columns: Sequence[T]) -> list[T]:
+    """Return the columns with a formula, each after those that it reads, or raise `ValueError`."""
+    derived = {column.name: column for column in columns if column.formula}
+    sorter = TopologicalSorter({name: column.input_names for name, column in derived.items()})
+    try:
+        return [derived[name] for name in sorter.static_order() if name in derived]
+    except CycleError as error:
+        raise ValueError(f"the formula of {error.args[1][0]} depends on itself") from None
+
+
+def validate_formulas(
+    columns: Sequence[Column], checks: Sequence[str], *, allow_undeclared: bool = False
+) -> set[str]:
+    """Return the names that formulas and `checks` read. Raise `ValueError` unless all are valid."""
+    names_by_source = {
+        f"the formula of {column.name}": column.input_names
+        for column in sort_derived_columns(columns)
+    }
+    names_by_source |= {f"the check {text!r}": Check(text).names for text in checks}
+    if len(names_by_source) > MAX_FORMULA_COUNT:
+        raise ValueError(f"there may be at most {MAX_FORMULA_COUNT} formulas and checks")
+
+    declared = {column.name: column for column in columns}
+    for source, names in names_by_source.items():
+        for name in names:
+            if name not in declared and not allow_undeclared:
+                raise ValueError(f"{source} uses {name}, which is not among the features")
+            if name in declared and (declared[name].levels or declared[name].type == "category"):
+                raise ValueError(f"{source} uses {name}, which is not a number")
+    return {name for names in names_by_source.values() for name in names}
 
 
 class Schema(FrozenModel):
@@ -152,6 +214,8 @@ class Schema(FrozenModel):
         Whether the rows are synthetic.
     notice : str, optional
         Text that accompanies every prediction.
+    checks : sequence of str, optional
+        Conditions that every record must meet, such as 'rvesv < rvedv'.
 
     Examples
     --------
@@ -166,10 +230,13 @@ class Schema(FrozenModel):
     """Whether the rows are synthetic. Every prediction of a model trained on them says so."""
     notice: str | None = None
     """Text that accompanies every prediction."""
+    checks: tuple[CheckText, ...] = ()
+    """Conditions that every record must meet, such as rvesv < rvedv."""
 
     @model_validator(mode="after")
     def _validate_schema(self) -> Self:
         validate_unique((column.name for column in self.columns), "column")
+        validate_formulas(self.columns, self.checks, allow_undeclared=True)
         return self
 
     @classmethod

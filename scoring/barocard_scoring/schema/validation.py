@@ -1,7 +1,7 @@
 """Validation of an encoded feature matrix."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from math import inf, nextafter
 from typing import NamedTuple
@@ -9,7 +9,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from barocard_scoring.schema.columns import Feature, format_bounds, resolve_bounds
+from barocard_scoring.schema.columns import Column, Feature, format_bounds, resolve_bounds
+from barocard_scoring.schema.derivation import FeatureDeriver
+from barocard_scoring.schema.formulas import Check
 from barocard_scoring.schema.parsing import (
     ABSENT,
     INVALID,
@@ -54,7 +56,7 @@ class _Interval(NamedTuple):
 
 
 class FeatureValidator:
-    """Finds the errors and warnings in an encoded feature matrix.
+    """Derives features, and finds the errors and warnings in an encoded feature matrix.
 
     Each feature's encoded values are partitioned into intervals with one issue each, so a single
     search validates a whole column. NaN sorts after infinity, which gives it its own interval.
@@ -67,9 +69,16 @@ class FeatureValidator:
         The cause to report for an unknown value, by feature name. Other unknowns have no issue.
     reject_unknown : bool, default=False
         Whether every unknown value is an error.
+    checks : sequence of str, default=()
+        The conditions that a record must meet.
+    scored_names : collection of str, optional
+        The features that give points: by default, all. A record may omit any other input of a
+        formula, if it gives that formula's result.
 
     Attributes
     ----------
+    features : sequence of Feature
+        As given.
     issues : list of ValidationIssue or None
         The issue for each issue code. Code 0 means that there is none.
     is_error : ndarray of shape (n_issue_codes,)
@@ -81,7 +90,11 @@ class FeatureValidator:
         features: Sequence[Feature],
         unknown_warnings: Mapping[str, str],
         reject_unknown: bool = False,
+        *,
+        checks: Sequence[str] = (),
+        scored_names: Collection[str] | None = None,
     ) -> None:
+        self.features = features
         self.rejects_unknown = reject_unknown
         self.issues: list[ValidationIssue | None] = [None]
         self._lookups: list[tuple[FloatArray, NDArray[np.intp]]] = []
@@ -98,6 +111,18 @@ class FeatureValidator:
             self._lookups.append((edges, issue_codes))
             self._valid_starts[index], self._valid_stops[index] = _find_valid_range(intervals)
 
+        self._names = [feature.name for feature in features]
+        self._deriver = FeatureDeriver(
+            features, self._names if scored_names is None else scored_names
+        )
+        self._checks = [Check(text) for text in checks]
+        derived_features = self._deriver.derived_features
+        rule_issues = [
+            *map(describe_undefined_formula, derived_features),
+            *map(_describe_inconsistent_value, derived_features),
+            *map(describe_broken_check, self._checks),
+        ]
+        self._rule_codes = np.array([[self._register_issue(issue)] for issue in rule_issues])
         self.is_error = np.array([bool(issue and issue.is_error) for issue in self.issues])
 
     @cached_property
@@ -106,7 +131,28 @@ class FeatureValidator:
         return [issue.message if issue else "" for issue in self.issues]
 
     def validate(self, values: FloatArray) -> NDArray[np.intp]:
-        """Return the issue code of each value. Both arrays have shape (n_features, n_records)."""
+        """Fill in the derived features of `values`, in place, and return the issue codes.
+
+        Parameters
+        ----------
+        values : ndarray of shape (n_features, n_records)
+            The encoded values.
+
+        Returns
+        -------
+        ndarray of shape (n_features + 2 * n_formulas + n_checks, n_records)
+            The code of each value, followed by those of the formulas and checks.
+        """
+        if not self._rule_codes.size:
+            return self._validate_values(values)
+
+        is_undefined, is_inconsistent = self._deriver.derive(values)
+        rows = dict(zip(self._names, values, strict=True))
+        is_broken = [~check.evaluate(rows) for check in self._checks]
+        has_issue = np.array([*is_undefined, *is_inconsistent, *is_broken])
+        return np.concatenate([self._validate_values(values), has_issue * self._rule_codes])
+
+    def _validate_values(self, values: FloatArray) -> NDArray[np.intp]:
         issue_codes = np.zeros(values.shape, np.intp)
         is_valid = (values >= self._valid_starts) & (values < self._valid_stops)
         for index in (~is_valid.all(axis=1)).nonzero()[0].tolist():  # most features need no search
@@ -133,6 +179,28 @@ class FeatureValidator:
             return 0
         self.issues.append(issue)
         return len(self.issues) - 1
+
+
+def describe_undefined_formula(feature: Column) -> ValidationIssue:
+    """Return the error of a record for which the formula of `feature` has no result."""
+    cause = (
+        f"cannot be derived from {' and '.join(feature.input_names)}: its formula divides by zero, "
+        "or takes a logarithm, root or power that has no finite result"
+    )
+    return ValidationIssue(feature.name, cause, is_error=True)
+
+
+def describe_broken_check(check: Check) -> ValidationIssue:
+    """Return the error of a record that does not pass `check`."""
+    first_name, *other_names = check.names
+    subject = f"contradicts {' and '.join(other_names)}" if other_names else "is not valid"
+    return ValidationIssue(first_name, f"{subject}: expected {check.text}", is_error=True)
+
+
+def _describe_inconsistent_value(feature: Column) -> ValidationIssue:
+    input_names = " and ".join(feature.input_names)
+    cause = f"contradicts {input_names}: expected {feature.formula}, within rounding"
+    return ValidationIssue(feature.name, cause, is_error=True)
 
 
 def _build_intervals(feature: Feature) -> list[_Interval]:

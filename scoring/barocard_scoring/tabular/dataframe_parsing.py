@@ -12,7 +12,9 @@ from pandas.api.types import is_bool_dtype, is_integer_dtype
 
 from barocard_scoring.errors import TableError
 from barocard_scoring.schema.columns import Column, Feature
+from barocard_scoring.schema.derivation import find_missing_names
 from barocard_scoring.schema.parsing import (
+    ABSENT,
     INVALID,
     UNKNOWN,
     FloatArray,
@@ -86,14 +88,19 @@ def get_column(table: pd.DataFrame, name: str, advice: str = "") -> pd.Series:
     return table.iloc[:, column_index]
 
 
-def find_feature_columns(features: Sequence[Feature], table: pd.DataFrame) -> list[int]:
-    """Return the index of each feature's column, or raise `TableError`."""
-    names = [feature.name for feature in features]
+def find_feature_columns(features: Sequence[Feature], table: pd.DataFrame) -> dict[str, int]:
+    """Return the index of each feature's column, by name, or raise `TableError`.
+
+    A table needs either a derived feature or the inputs of its formula, and may omit the other.
+    """
+    label_index = NameIndex(map(str, table.columns))
+    names = [feature.name for feature in features if label_index.find(feature.name)]
     advice = ". The model needs each of its columns; a blank cell means unknown"
-    column_indices = find_columns(list(table.columns), names, advice)
+    missing_names = find_missing_names(features, names)
+    column_indices = find_columns(list(table.columns), [*names, *missing_names], advice)
     if len(set(column_indices)) < len(column_indices):
         raise TableError("one column matches two features: spell their names as the model does")
-    return column_indices
+    return dict(zip(names, column_indices, strict=True))
 
 
 def parse_dataframe(features: Sequence[Feature], table: pd.DataFrame) -> FloatArray:
@@ -101,7 +108,10 @@ def parse_dataframe(features: Sequence[Feature], table: pd.DataFrame) -> FloatAr
     column_indices = find_feature_columns(features, table)
     values = np.empty((len(features), len(table)))
     for feature_index, feature in enumerate(features):
-        cells = table.iloc[:, column_indices[feature_index]]
+        if feature.name not in column_indices:
+            values[feature_index] = ABSENT
+            continue
+        cells = table.iloc[:, column_indices[feature.name]]
         if feature.type == "number":
             values[feature_index] = parse_numeric_column(feature, cells)
         else:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from barocard_scoring.schema.derivation import find_missing_names
 from barocard_scoring.tabular.csv_writer import (
     encode_csv_header,
     format_csv_lines,
@@ -16,6 +17,7 @@ from barocard_scoring.tabular.predictions import TableScorer, predict_distinct_r
 from barocard_scoring.tabular.readers.base import TableReader
 from barocard_scoring.tabular.table_loading import resolve_image_paths
 from barocard_scoring.utils.concurrency import stream_in_threads
+from barocard_scoring.utils.name_matching import NameIndex
 
 
 class ScoredChunk(NamedTuple):
@@ -41,7 +43,10 @@ class ScoredChunk(NamedTuple):
 
 def iter_scored_chunks(model: TableScorer, reader: TableReader) -> Iterator[ScoredChunk]:
     """Score a file chunk by chunk, in order, with a bounded number of chunks in memory."""
-    reader.check_columns(model.columns)
+    header = NameIndex(reader.header)
+    present_names = [feature.name for feature in model.features if header.find(feature.name)]
+    missing_names = find_missing_names(model.features, present_names)
+    reader.check_columns([*present_names, *missing_names, *model.image_columns])
     score_chunk = partial(_score_chunk, model, reader)
     if model.image_columns:  # An image model already uses every CPU within one chunk.
         return map(score_chunk, reader.iter_chunks())
@@ -70,8 +75,9 @@ def _apply_read_options(
     """Parse the numeric features with the file's decimal separator, and resolve image paths."""
     table = resolve_image_paths(chunk, model.image_columns, reader.path.parent)
     column_indices = find_feature_columns(model.features, table)
-    for feature, column_index in zip(model.features, column_indices, strict=True):
-        if feature.type == "number":
+    for feature in model.features:
+        if feature.type == "number" and feature.name in column_indices:
+            column_index = column_indices[feature.name]
             numbers = parse_numeric_column(feature, table.iloc[:, column_index], reader.decimal)
             table.isetitem(column_index, numbers)
     return table

@@ -108,3 +108,9 @@ def format_number(number: float) -> str:
     if 1e-7 <= abs(number) < 1e16:
         return f"{to_decimal(number):f}"
     return repr(float(number) + 0.0).removesuffix(".0")
+
+
+def format_signed(number: float) -> str:
+    """Like `format_number`, with a plus sign for a number that is not negative."""
+    sign = "+" if number >= 0 else "-"
+    return f"{sign}{format_number(abs(number))}"

@@ -169,7 +169,7 @@ class CardPredictor(Predictor):
 
     def __init__(self, version: ModelVersion, card: Card) -> None:
         super().__init__(version, card, MAX_BATCHED_CARD_REQUEST_COUNT)
-        self.bounds = card.bounds
+        self.bounds = card.bounds if np.isfinite(card.bounds).all() else None
         self.memory_bytes = MIB + 2000 * len(card.rows)
 
     async def _infer(
@@ -178,13 +178,15 @@ class CardPredictor(Predictor):
         return infer(self.model, values, detail=detail)
 
     def _get_cuts(self, feature_name: str) -> Sequence[float]:
-        cuts = {axis.feature: axis.cuts for term in self.model.terms for axis in term.axes}
-        return cuts.get(feature_name, ())
+        cuts = (term.get_breakpoints().get(feature_name, ()) for term in self.model.terms)
+        return sorted(set().union(*cuts))
 
     def _choose_estimate_cuts(self) -> Sequence[float]:
         target_cuts = super()._choose_estimate_cuts()
         if target_cuts and self.model.link_function.estimates_target:
             return target_cuts
+        if not np.isfinite(self.model.bounds).all():
+            return ()
         inner_points = np.linspace(*self.model.bounds, 6)[1:-1]
         return sorted({float(f"{point:.2g}") for point in inner_points})
 

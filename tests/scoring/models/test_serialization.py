@@ -88,7 +88,7 @@ def test_card_invalid_fields_name_cause(features, terms, cause):
         (b"[" * 100_000, "nested too deeply"),
         (b" " * 17 * 2**20, "limit of 16 MiB"),
         (b'{"format": 1, "format": 1}', "'format' appears more than once"),
-        (b'{"format": 3, "novelty": 1}', "format 3 is newer than this release"),
+        (b'{"format": 4, "novelty": 1}', "format 4 is newer than this release"),
         (b'{"format": 1}', "baseline: Field required"),
     ],
     ids=range(7),

@@ -105,6 +105,7 @@ def add_unknown_bins(card: Card, cohort: Cohort) -> Card:
     }
     terms = []
     for term in card.terms:
+        assert isinstance(term, Term)
         axes, grid = list(term.axes), term.to_array()
         for index, axis in enumerate(term.axes):
             if not axis.unknown and missing_counts[axis.feature] >= MIN_MISSING_COUNT:

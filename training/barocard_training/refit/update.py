@@ -10,6 +10,7 @@ import pandas as pd
 from barocard_scoring.errors import ModelError
 from barocard_scoring.models.base import Model
 from barocard_scoring.models.card import Card
+from barocard_scoring.models.terms import Term
 from barocard_scoring.schema.columns import Schema
 from barocard_scoring.schema.parsing import FloatArray
 from barocard_training.config import TrainingConfig
@@ -89,6 +90,8 @@ def refit(
     """
     if not isinstance(card, Card) or not card.terms:
         raise ModelError("only a card with rules can be refitted: train again with `like`")
+    if not all(isinstance(term, Term) for term in card.terms):
+        raise ModelError("a card with slopes cannot be refitted")
     if flag and card.target.classes:
         raise ModelError(f"this card is for {card.condition}, and a flag is for a numeric target")
     if update not in UPDATE_CHOICES:
@@ -165,6 +168,7 @@ def _find_refit_warnings(
             yield f"{row.rule} is true in {quantifier} row, so this table cannot check its points"
 
     for term in refitted.terms:
+        assert isinstance(term, Term)
         axis = term.axes[0]
         if term.name in directions and axis.cuts:
             increments = np.diff(term.to_array()[: axis.bin_count])
