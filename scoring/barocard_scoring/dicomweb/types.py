@@ -1,16 +1,15 @@
 """The PACS's settings, and the values that pass between the client and the parsers."""
 
-import os
 import re
-from dataclasses import dataclass, field
-from math import inf
 from pathlib import Path
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 from urllib.parse import urlsplit
+
+from pydantic import Field
 
 from barocard_scoring.errors import BarocardError, ImageError, PacsError
 from barocard_scoring.images.types import Preprocessing
-from barocard_scoring.utils.number_text import parse_number
+from barocard_scoring.utils.environment import EnvironmentSettings, PositiveNumber, Secret
 
 URL_VARIABLE = "BAROCARD_DICOMWEB_URL"
 TOKEN_VARIABLE = "BAROCARD_DICOMWEB_TOKEN"
@@ -68,16 +67,19 @@ class InstanceSelection(NamedTuple):
     """If true, these have incomplete metadata, and the selection must be repeated with them."""
 
 
-@dataclass(frozen=True)
-class PacsConfig:
+class PacsConfig(EnvironmentSettings):
     """The one PACS that this process may contact."""
 
-    base_url: str = field(repr=False)
-    timeout_seconds: float = DEFAULT_TIMEOUT_SECONDS
+    base_url: Annotated[Secret, Field(alias=URL_VARIABLE)] = ""
+    timeout_seconds: Annotated[
+        PositiveNumber, Field(alias=TIMEOUT_VARIABLE, description="a number above 0")
+    ] = DEFAULT_TIMEOUT_SECONDS
     """The longest wait for a connection, or for the next bytes of a response."""
-    token: str = field(default="", repr=False)
-    token_file: Path | None = None
-    requires_patient_id: bool = True
+    token: Annotated[Secret, Field(alias=TOKEN_VARIABLE)] = ""
+    token_file: Annotated[Path | None, Field(alias=TOKEN_FILE_VARIABLE)] = None
+    requires_patient_id: Annotated[
+        bool, Field(alias=REQUIRE_PATIENT_VARIABLE, description="true or false")
+    ] = True
     """Whether each request to the service must name its patient. A table need not."""
 
     @property
@@ -103,30 +105,15 @@ class PacsConfig:
 
 def load_pacs_config() -> PacsConfig | None:
     """Read the environment. Return None without a URL, and raise for an invalid variable."""
-    url = os.environ.get(URL_VARIABLE, "").strip()
-    if not url:
+    config = PacsConfig.load()
+    if not config.base_url:
         return None
-    if not _is_base_url(url):  # the URL is not quoted, since it may hold a password
+    if not _is_base_url(config.base_url):  # the URL is not quoted, since it may hold a password
         raise BarocardError(
             f"{URL_VARIABLE} must be an http or https URL with no credentials, query or fragment"
         )
-
-    timeout_text = os.environ.get(TIMEOUT_VARIABLE, "").strip()
-    timeout_seconds = parse_number(timeout_text) if timeout_text else DEFAULT_TIMEOUT_SECONDS
-    if timeout_seconds is None or not 0 < timeout_seconds < inf:
-        raise BarocardError(f"{TIMEOUT_VARIABLE} must be a number above 0, got {timeout_text!r}")
-
-    requirement = os.environ.get(REQUIRE_PATIENT_VARIABLE, "").strip().lower() or "true"
-    if requirement not in ("true", "false"):
-        raise BarocardError(
-            f"{REQUIRE_PATIENT_VARIABLE} must be true or false, got {requirement!r}"
-        )
-
-    token, token_file = os.environ.get(TOKEN_VARIABLE, ""), os.environ.get(TOKEN_FILE_VARIABLE)
-    token_path = Path(token_file) if token_file else None
-    config = PacsConfig(url.rstrip("/"), timeout_seconds, token, token_path, requirement == "true")
     config.read_auth_headers()
-    return config
+    return config.model_copy(update={"base_url": config.base_url.rstrip("/")})
 
 
 def is_uid(text: object) -> bool:
