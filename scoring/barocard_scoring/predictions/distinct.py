@@ -50,11 +50,13 @@ def find_distinct_records(
     if 2 * np.count_nonzero(examples == record_indices) > record_count:
         return DistinctRecords(record_indices, record_indices)
 
+    # Floats compare by their bits, so that NaN equals NaN.
+    rows = [array.view(np.int64) if array.dtype.kind == "f" else array for array in arrays]
     is_different = np.zeros(record_count, bool)
-    for array in arrays:
-        bits = array.view(np.int64) if array.dtype.kind == "f" else array  # so that NaN equals NaN
-        mismatches = bits != bits.take(examples, axis=-1)
-        is_different |= mismatches if array.ndim == 1 else mismatches.any(axis=0)
+    for bits in rows:
+        if bits.any():  # issue codes are often all 0
+            mismatches = bits != bits.take(examples, axis=-1, mode="wrap")
+            is_different |= mismatches if bits.ndim == 1 else mismatches.any(axis=0)
     examples = np.where(is_different, record_indices, examples)
     is_example = examples == record_indices
     return DistinctRecords(np.flatnonzero(is_example), (is_example.cumsum() - 1).take(examples))

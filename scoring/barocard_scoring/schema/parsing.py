@@ -4,11 +4,12 @@ The encoded feature matrix has shape (n_features, n_records). It holds a number 
 level as its index, with the sentinels `UNKNOWN`, `INVALID` and `ABSENT` for other cells.
 """
 
-import struct
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from itertools import chain
 from math import inf, isfinite, nan
+from operator import itemgetter
 from typing import Any
 
 import msgspec
@@ -38,6 +39,7 @@ NA_TOKENS = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "?", "."}
 # The upper limit that training derives for a column of fractions is at most this.
 _MAX_FRACTION_LIMIT = 5
 _MIN_BULK_CELL_COUNT = 50
+_MESSAGEPACK_FLOAT = np.dtype([("marker", "u1"), ("value", ">f8")])
 # A linear scan beats binary search for at least this many values and at most this many edges.
 _MIN_SCAN_VALUE_COUNT = 2000
 _MAX_SCAN_EDGE_COUNT = 64
@@ -106,46 +108,55 @@ def parse_columns(
 ) -> FloatArray:
     """Encode JSON cells as a matrix (features, records). Types are strict: "3" is not a number."""
     values = np.empty((len(features), record_count))
-    for index, (feature, cells) in enumerate(zip(features, columns, strict=True)):
-        parse_cells = _parse_number_cells if feature.type == "number" else parse_level_cells
-        values[index] = parse_cells(feature, cells)
+    numeric = [index for index, feature in enumerate(features) if feature.type == "number"]
+    categorical = [index for index, feature in enumerate(features) if feature.type != "number"]
+
+    # Most requests have only finite numbers and exact levels, which convert in bulk.
+    numbers = _convert_finite_numbers(list(chain.from_iterable(columns[i] for i in numeric)))
+    if numbers is not None:
+        values[numeric] = numbers.reshape(len(numeric), record_count)
+    for index in numeric:
+        if numbers is None:
+            values[index] = _parse_number_cells(features[index], columns[index])
+        if features[index].unknown_codes:
+            apply_unknown_codes(features[index], values[index])
+    for index in categorical:
+        values[index] = parse_level_cells(features[index], columns[index])
     return values
 
 
-def _parse_number_cells(feature: Feature, cells: Sequence[Any]) -> FloatArray:
-    numbers = _convert_finite_numbers(cells)
-    if numbers is None:
-        numbers = np.array(
-            [
-                cell
-                if type(cell) in (float, int) and -MAX_FLOAT <= cell <= MAX_FLOAT
-                else _parse_json_cell(feature, cell)
-                for cell in cells
-            ],
-            float,
-        )
-    apply_unknown_codes(feature, numbers)
-    return numbers
+def _parse_number_cells(feature: Feature, cells: Sequence[Any]) -> FloatArray | list[float]:
+    numbers = _convert_finite_numbers(cells) if len(cells) >= _MIN_BULK_CELL_COUNT else None
+    if numbers is not None:
+        return numbers
+    return [
+        cell
+        if type(cell) in (float, int) and -MAX_FLOAT <= cell <= MAX_FLOAT
+        else _parse_json_cell(feature, cell)
+        for cell in cells
+    ]
 
 
 def _convert_finite_numbers(cells: Sequence[Any]) -> FloatArray | None:
-    """Convert a long column in bulk, or return None unless every cell is a finite number."""
-    if len(cells) < _MIN_BULK_CELL_COUNT:
-        return None
+    """Convert cells in bulk, or return None unless every one is a finite number."""
     try:
         floats = msgspec.convert(cells, list[float])  # unlike NumPy, it rejects booleans and text
     except msgspec.ValidationError:
         return None
-    numbers = np.empty(len(floats))
-    struct.pack_into(f"{len(floats)}d", numbers.data, 0, *floats)  # twice as fast as `np.array`
+    # Reading them from MessagePack is five times as fast as `np.array(floats)`.
+    packed = msgspec.msgpack.encode(floats)
+    offset = len(packed) - len(floats) * _MESSAGEPACK_FLOAT.itemsize
+    numbers = np.frombuffer(packed, _MESSAGEPACK_FLOAT, offset=offset)["value"].astype(float)
     return numbers if np.isfinite(numbers).all() else None
 
 
 def parse_level_cells(feature: Feature, cells: Sequence[Any]) -> FloatArray:
     """Encode the JSON cells of a categorical feature."""
     level_indices = feature.level_indices
-    with suppress(KeyError, TypeError):  # The fast path needs every cell to be an exact level.
-        return np.fromiter(map(level_indices.__getitem__, cells), float, len(cells))
+    # The fast path needs several cells, each an exact level with an index that fits in a byte.
+    with suppress(KeyError, TypeError, ValueError):
+        if len(cells) > 1:
+            return np.frombuffer(bytes(itemgetter(*cells)(level_indices)), np.uint8).astype(float)
 
     values = [
         level_indices[cell]
