@@ -14,9 +14,11 @@ from barocard_scoring.errors import ImageError
 from barocard_scoring.images import dicom_codecs
 from barocard_scoring.images.cine import Cine, LazySlice, Pixels
 from barocard_scoring.images.dicom_headers import (
+    DEMOGRAPHIC_TAGS,
     HEADER_TAGS,
     FrameHeader,
     check_same_patient,
+    parse_demographics,
     parse_frame_headers,
 )
 from barocard_scoring.images.dicom_parsing import (
@@ -41,10 +43,17 @@ from barocard_scoring.images.dicom_timing import (
     sort_by_time,
 )
 from barocard_scoring.images.file_loading import LazyFile, check_frame_count, check_pixel_count
+from barocard_scoring.images.types import Demographics
 
 dicom_codecs.register_plugin()
 
-_SELECTION_TAGS = [*HEADER_TAGS, int(SHARED_GROUPS_TAG), int(PER_FRAME_GROUPS_TAG), PIXEL_DATA_TAG]
+_SELECTION_TAGS = [
+    *HEADER_TAGS,
+    *DEMOGRAPHIC_TAGS,
+    int(SHARED_GROUPS_TAG),
+    int(PER_FRAME_GROUPS_TAG),
+    PIXEL_DATA_TAG,
+]
 
 
 class _OpenFile(NamedTuple):
@@ -65,6 +74,7 @@ class DicomStudy:
         self._headers: list[FrameHeader] = []
         self._pixel_locations: dict[int, PixelDataLocation] = {}
         self._open_file: _OpenFile | None = None
+        self.demographics = Demographics()
 
         budget = ParsingBudget(len(files))
         for file_index, file in enumerate(files):
@@ -122,6 +132,8 @@ class DicomStudy:
         check_same_patient(first_header, headers[0])
         if headers[0].study_uid != first_header.study_uid:
             raise ImageError("holds the files of more than one study")
+        if self.demographics == Demographics():
+            self.demographics = parse_demographics(dataset)
         self._headers += headers
         check_frame_count(len(self._headers))
         self._pixel_locations[file_index] = location

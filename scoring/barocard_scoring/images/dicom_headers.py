@@ -3,6 +3,8 @@
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from datetime import date
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -20,8 +22,10 @@ from barocard_scoring.images.dicom_parsing import (
     read_sequence_items,
 )
 from barocard_scoring.images.file_loading import check_frame_count
+from barocard_scoring.images.types import Demographics
 
 MAX_VALUE_BYTES = 512
+MAX_AGE_YEARS = 110  # anonymizers write a birth in 1900, or an age of 0
 
 # The attributes that can order frames in time, best first.
 CLOCK_KEYWORDS = (
@@ -85,6 +89,8 @@ _FUNCTIONAL_GROUP_KEYWORDS = {
     "MREchoSequence": ["EffectiveEchoTime"],
     "MRTimingAndRelatedParametersSequence": ["FlipAngle"],
 }
+_DEMOGRAPHIC_KEYWORDS = ["StudyDate", "PatientBirthDate", "PatientSex", "PatientAge"]
+_DAYS_BY_AGE_UNIT = {"D": 1, "W": 7, "M": 365.25 / 12, "Y": 365.25}
 _NON_MAGNITUDE_TYPES = {"P", "PHASE", "PHASE MAP", "VELOCITY", "R", "REAL", "I", "IMAGINARY"}
 _BINARY_REPRESENTATIONS = {"US", "UL", "FD"}
 _DIGITS_PATTERN = re.compile(r"\d+")
@@ -96,6 +102,7 @@ _GE_COMPONENTS = {1: "PHASE", 2: "REAL", 3: "IMAGINARY"}
 
 _get_tag = cache(Tag)
 HEADER_TAGS = [*map(int, map(Tag, _TOP_LEVEL_KEYWORDS)), _GE_CREATOR_TAG, _GE_COMPONENT_TAG]
+DEMOGRAPHIC_TAGS = [*map(int, map(Tag, _DEMOGRAPHIC_KEYWORDS))]
 
 type Numbers = tuple[float, ...]
 
@@ -204,6 +211,25 @@ def parse_frame_headers(
             _build_header(frame_values, patient, file_index, frame_index, transfer_syntax)
         )
     return headers
+
+
+def parse_demographics(dataset: Dataset) -> Demographics:
+    """Read the patient's sex and age. A malformed or implausible value is left out."""
+    values = _get_texts(dataset, _DEMOGRAPHIC_KEYWORDS)
+    ages_days: list[float] = []
+    with suppress(ValueError, KeyError):
+        age = values["PatientAge"]
+        ages_days.append(int(age[:-1]) * _DAYS_BY_AGE_UNIT[age[-1:]])
+    with suppress(ValueError):
+        study_date = (
+            date.fromisoformat(values["StudyDate"]) if values["StudyDate"] else date.today()
+        )
+        ages_days.append((study_date - date.fromisoformat(values["PatientBirthDate"])).days)
+
+    ages_years = (days / _DAYS_BY_AGE_UNIT["Y"] for days in ages_days)
+    return Demographics(
+        values["PatientSex"], tuple(age for age in ages_years if 0 < age < MAX_AGE_YEARS)
+    )
 
 
 def _read_patient(dataset: Dataset, values: Mapping[str, str]) -> Patient:

@@ -42,6 +42,7 @@ from barocard_scoring.images.still import decode_still_image, letterbox_image
 from barocard_scoring.images.types import (
     DEFAULT_FIELD_OF_VIEW_MM,
     FINDERS,
+    Demographics,
     Finder,
     FrameSelection,
     PreprocessedImage,
@@ -66,6 +67,14 @@ class _OpenStack(NamedTuple):
     """One for each slice."""
     file_positions: tuple[int, ...]
     warnings: tuple[str, ...] = ()
+    demographics: Demographics = Demographics()
+
+
+class _DecodedStill(NamedTuple):
+    pixels: NDArray[Any]
+    pixel_aspect: float = 1.0
+    """The height of a pixel divided by its width."""
+    demographics: Demographics = Demographics()
 
 
 class _Detection(NamedTuple):
@@ -108,10 +117,10 @@ def preprocess_image(
             raise ImageError("is not DICOM, so it has no series to choose")
 
         if settings.kind == "still":
-            pixels, pixel_aspect = _decode_still(image_format, image_files, settings, series_number)
+            still = _decode_still(image_format, image_files, settings, series_number)
             if requested_frames != FrameSelection():
                 raise ImageError("is a still image, which has no frames to choose")
-            return _preprocess_still(pixels, pixel_aspect, settings)
+            return _preprocess_still(still, settings)
 
         if image_format == "still":
             raise ImageError("is a still image, but this model takes a cine, as DICOM or NIfTI")
@@ -170,28 +179,27 @@ def _decode_still(
     files: Sequence[LazyFile],
     settings: Preprocessing,
     series_number: int | None,
-) -> tuple[NDArray[Any], float]:
-    """Return the pixels, and the height of a pixel divided by its width."""
+) -> _DecodedStill:
     if image_format == "still":
         with files[0].attribute_errors():
-            return decode_still_image(files[0].read()), 1.0
+            return _DecodedStill(decode_still_image(files[0].read()))
     if image_format == "dicom":
         study = DicomStudy(files, apply_transforms=settings.dicom_transforms)
         frames = select_series_frames(study.frames, series_number)
         if not frames:
             raise ImageError("has no image in the requested series")
         if len(frames) == 1:
-            return study.decode_frame(frames[0]), study.read_pixel_aspect(frames[0])
+            pixels = study.decode_frame(frames[0])
+            return _DecodedStill(pixels, study.read_pixel_aspect(frames[0]), study.demographics)
     raise ImageError("has many frames, but this model takes one still image")
 
 
-def _preprocess_still(
-    pixels: NDArray[Any], pixel_aspect: float, settings: Preprocessing
-) -> PreprocessedImage:
+def _preprocess_still(still: _DecodedStill, settings: Preprocessing) -> PreprocessedImage:
+    pixels, pixel_aspect, demographics = still
     if all(channel.min() == channel.max() for channel in np.moveaxis(np.atleast_3d(pixels), 2, 0)):
         raise ImageError("is blank")
     square = letterbox_image(pixels, find_black_level(pixels), settings.size, pixel_aspect)
-    return PreprocessedImage(_to_uint8(square, float(square.max())))
+    return PreprocessedImage(_to_uint8(square, float(square.max())), demographics=demographics)
 
 
 def _open_dicom_stack(
@@ -204,6 +212,7 @@ def _open_dicom_stack(
         stack.normal,
         [acquisition.series_number for acquisition in stack.slices],
         tuple(sorted({files[index].position for index in stack.file_indices})),
+        demographics=study.demographics,
     )
 
 
@@ -252,6 +261,7 @@ def _preprocess_cine(
         frame_count=len(cine.frames),
         series=SeriesSelection(number=series_number, files=stack.file_positions),
         has_beating_ventricle=detection.has_beating_ventricle,
+        demographics=stack.demographics,
     )
 
 

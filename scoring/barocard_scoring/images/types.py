@@ -75,6 +75,14 @@ class SeriesSelection(FrozenModel):
     """The positions, from 0, of the stack's files in the upload. A zip counts as one file."""
 
 
+class Demographics(NamedTuple):
+    """What a DICOM header states of its patient, to compare with the record. It is never stored."""
+
+    sex: str = ""
+    ages_years: tuple[float, ...] = ()
+    """At the study: from PatientAge, and from PatientBirthDate."""
+
+
 class PreprocessedImage(NamedTuple):
     """The network's input, and how it was selected from the files."""
 
@@ -89,6 +97,7 @@ class PreprocessedImage(NamedTuple):
     series: SeriesSelection | None = None
     has_beating_ventricle: bool = False
     """Whether the finder found one in the selected slice. False if it has no network."""
+    demographics: Demographics = Demographics()
     sha256: str = ""
     """A hash of the files, which only a service with a prediction log computes."""
 

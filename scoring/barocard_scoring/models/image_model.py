@@ -20,7 +20,11 @@ from barocard_scoring.images.types import PreprocessedImage, Preprocessing
 from barocard_scoring.models.base import Model, Scores
 from barocard_scoring.models.descriptions import assemble_printout
 from barocard_scoring.models.network_inputs import NetworkInput, encode_inputs
-from barocard_scoring.predictions.image_outputs import build_preview, describe_selections
+from barocard_scoring.predictions.image_outputs import (
+    build_preview,
+    compare_demographics,
+    describe_selections,
+)
 from barocard_scoring.predictions.inference import IMAGE_ERROR_OUTPUT
 from barocard_scoring.predictions.outputs import (
     Contributions,
@@ -235,7 +239,8 @@ class ImageModel(Model):
         outputs = self._build_outputs(values, result.scores)
         outputs["baseline"] = Numbers(result.baseline)
         outputs["contributions"] = self._get_contributions(result)
-        outputs["warnings"] = Messages.from_lists([check.warnings for check in checks])
+        warnings = Messages.from_lists([check.warnings for check in checks])
+        outputs["warnings"] = warnings.extend(compare_demographics(self.features, values, images))
         outputs[IMAGE_ERROR_OUTPUT] = Objects.from_values(check.error for check in checks)
         outputs |= describe_selections(images, self.preprocessing)
         is_unusual = np.array([check.is_unusual for check in checks], float)

@@ -1,4 +1,4 @@
-"""The outputs that describe which images a network saw."""
+"""The outputs that describe which images a network saw, and whose they are."""
 
 from base64 import b64encode
 from collections.abc import Sequence
@@ -8,9 +8,21 @@ from operator import attrgetter
 import numpy as np
 from numpy.typing import NDArray
 
-from barocard_scoring.images.types import FINDERS, FrameSelection, PreprocessedImage, Preprocessing
-from barocard_scoring.predictions.outputs import Objects, Output
+from barocard_scoring.images.types import (
+    FINDERS,
+    Demographics,
+    FrameSelection,
+    PreprocessedImage,
+    Preprocessing,
+)
+from barocard_scoring.predictions.outputs import Messages, Objects, Output
 from barocard_scoring.predictions.record import Preview
+from barocard_scoring.schema.columns import Feature
+from barocard_scoring.schema.demographics import is_age_feature, is_sex_feature, parse_sex
+from barocard_scoring.schema.parsing import FloatArray
+from barocard_scoring.schema.units import SECONDS_PER_YEAR, get_seconds_per_unit
+
+MAX_AGE_DIFFERENCE_YEARS = 2  # allows for whole years, and a record that is a year from its study
 
 
 def describe_selections(
@@ -25,6 +37,33 @@ def describe_selections(
         "frames": Objects.from_values((image.frames for image in images), **frame_columns),
         "series": Objects.from_values((image.series for image in images), **series_columns),
     }
+
+
+def compare_demographics(
+    features: Sequence[Feature], values: FloatArray, images: Sequence[PreprocessedImage]
+) -> Messages:
+    """Warn where an image's header contradicts its record. `values` is (features, records)."""
+    warnings: list[list[str]] = [[] for _ in images]
+    for feature, row in zip(features, values, strict=True):
+        if not (is_sex_feature(feature) or is_age_feature(feature)):
+            continue
+        text = f"image has a header that contradicts {feature.name}, so it may be another patient's"
+        for index in np.flatnonzero(np.isfinite(row)).tolist():
+            if _contradicts(images[index].demographics, feature, row[index]):
+                warnings[index].append(text)
+    return Messages.from_lists(warnings)
+
+
+def _contradicts(header: Demographics, feature: Feature, value: float) -> bool:
+    if feature.type == "category":
+        sexes = {parse_sex(header.sex), parse_sex(feature.levels[int(value)])}
+        return is_sex_feature(feature) and sexes == {"female", "male"}
+
+    seconds_per_unit = get_seconds_per_unit(feature.unit or "year")
+    if not (is_age_feature(feature) and header.ages_years and seconds_per_unit):
+        return False
+    age_years = value * seconds_per_unit / SECONDS_PER_YEAR
+    return all(abs(age - age_years) > MAX_AGE_DIFFERENCE_YEARS for age in header.ages_years)
 
 
 def build_preview(image: PreprocessedImage) -> Preview:

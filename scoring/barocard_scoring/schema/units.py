@@ -13,6 +13,7 @@ from barocard_scoring.utils.number_text import parse_number
 PERCENT = "%"
 DURATION_UNIT = "days"
 SECONDS_PER_DAY = 86_400
+SECONDS_PER_YEAR = 365.25 * SECONDS_PER_DAY
 # With fewer distinct numbers, cells such as 2A and 3A are more likely to be levels.
 MIN_DISTINCT_QUANTITIES = 11
 
@@ -53,8 +54,8 @@ _CODES_BY_SPELLING = {
 }
 # As UCUM defines them: a year has 365.25 days, and a month is a twelfth of it.
 _SECONDS_BY_CODE = {
-    "a": 365.25 * SECONDS_PER_DAY,
-    "mo": 365.25 / 12 * SECONDS_PER_DAY,
+    "a": SECONDS_PER_YEAR,
+    "mo": SECONDS_PER_YEAR / 12,
     "wk": 7 * SECONDS_PER_DAY,
     "d": SECONDS_PER_DAY,
     "h": 3600,
