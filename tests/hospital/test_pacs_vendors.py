@@ -110,6 +110,15 @@ def test_azure_metadata_without_binary_attributes_equals_upload(client, pacs, ex
     assert get_prediction(post_study(client)) == expected
 
 
+def test_azure_metadata_without_invalid_position_equals_upload(client, pacs, expected):
+    def omit_position(instance):
+        is_selected = instance["00200011"]["Value"] == [expected["series"]["number"]]
+        return omit_attributes(instance, "00200032") if is_selected else instance
+
+    alter_instances(pacs, omit_position)
+    assert get_prediction(post_study(client)) == expected
+
+
 def test_azure_search_with_overlapping_pages_and_no_counts_equals_upload(client, pacs, expected):
     def intercept(path, forward):
         resource, _, query = path.partition("?")

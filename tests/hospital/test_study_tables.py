@@ -117,8 +117,8 @@ def test_read_uid_without_pacs_names_the_variable(monkeypatch):
 
 
 def test_read_failing_pacs_stops_the_table(pacs):
-    pacs.intercept = lambda path, forward: PacsResponse(503)
-    with pytest.raises(PacsError, match="status 503"):
+    pacs.intercept = lambda path, forward: PacsResponse(500)
+    with pytest.raises(PacsError, match="status 500"):
         make_column(PHANTOM_UID).read(0, MOTION_CINE)
 
 

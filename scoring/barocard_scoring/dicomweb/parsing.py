@@ -10,7 +10,7 @@ import msgspec
 from pydicom import DataElement, Dataset
 from pydicom.config import IGNORE
 from pydicom.tag import Tag
-from pydicom.uid import UID
+from pydicom.uid import UID, MRImageStorage
 
 from barocard_scoring.dicomweb.types import (
     PADDING,
@@ -57,6 +57,7 @@ _SELECTION_TAGS = (*HEADER_TAGS, Tag("SOPClassUID"), SHARED_GROUPS_TAG, PER_FRAM
 _SELECTION_KEYS = {f"{tag:08X}" for tag in _SELECTION_TAGS}
 _METADATA_DECODER = msgspec.json.Decoder(list[dict[str, msgspec.Raw]])
 _BINARY_NUMBER_VRS = {"US", "SS", "UL", "SL", "FL", "FD"}
+_GEOMETRY_KEYWORDS = "ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing"
 _NAME_GROUPS = "Alphabetic", "Ideographic", "Phonetic"
 _FILE_MEDIA_TYPES = "application/dicom", "application/octet-stream"
 
@@ -81,7 +82,7 @@ def select_instances(
             instances = _parse_metadata(body, listing)
             instance_counts[listing.uid] = len(instances)
             for index, instance in enumerate(filter(_is_image, instances)):
-                if _lacks_frame_attributes(instance):
+                if _lacks_frame_attributes(instance) or _lacks_geometry(instance):
                     instance.NumberOfFrames, instance.PerFrameFunctionalGroupsSequence = 1, []
                     incomplete_headers += _parse_headers(instance, index, listing, query)
                 else:
@@ -170,6 +171,13 @@ def _lacks_frame_attributes(instance: Dataset) -> bool:
     )
     per_frame_groups = instance.get("PerFrameFunctionalGroupsSequence") or ()
     return has_functional_groups and len(per_frame_groups) < get_frame_count(instance)
+
+
+def _lacks_geometry(instance: Dataset) -> bool:
+    """Detect an omitted image plane. Azure's server omits any attribute that fails validation."""
+    is_derived = (instance.get("ImageType") or "").startswith("DERIVED")
+    requires_geometry = instance.get("SOPClassUID") == MRImageStorage and not is_derived
+    return requires_geometry and not all(map(instance.get, _GEOMETRY_KEYWORDS))
 
 
 def _parse_headers(
