@@ -52,7 +52,7 @@ def create_app(settings: ServiceSettings, registry: Registry, lifespan_app: ASGI
     pacs_config = load_pacs_config()
     studies = StudyReader(StudyFetcher(pacs_config, decoders) if pacs_config else None)
     routes = build_routes(
-        V1Endpoints(models, decoders, pipeline, studies),
+        V1Endpoints(models, decoders, pipeline, studies, settings.fhir_max_age_days),
         V2Endpoints(models, decoders, pipeline),
         HealthEndpoints(models, authenticator, compute_memory_budget(settings)),
         models,

@@ -37,5 +37,7 @@ class ServiceSettings(EnvironmentSettings):
     """A directory or an s3:// URL. Without it, nothing is logged."""
     log_recipient: Secret = ""
     log_buffer_mb: PositiveCount = 96
+    fhir_max_age_days: Annotated[float, Field(gt=0, description="a number above 0, or inf")] = 365
+    """How old an Observation may be, unless its feature states a limit."""
     decoders: PositiveCount = min(CPU_COUNT, 4)
     is_containerized: Annotated[bool, Field(alias="BENTOML_CONTAINERIZED")] = False

@@ -3,104 +3,44 @@
 import json
 import random
 import re
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from fhir.resources.R4B.bundle import Bundle
 from fhir.resources.R4B.operationoutcome import OperationOutcome
 
 from barocard import Card, load
-from barocard_scoring.schema.columns import Feature
-from barocard_service.api.fhir.decoding import decode_bundle
-from barocard_service.asgi.responses import HTTPError
-from support.cards import sum_decimals
+from support.cards import make_format_3_card, sum_decimals
 from support.cli import ROOT
+from support.fhir import (
+    AS_OF,
+    CARD,
+    ESTIMATE,
+    MRN,
+    RECORD,
+    UNKNOWN,
+    make_area,
+    make_bundle,
+    make_imaging_study,
+    make_observation,
+    make_patient,
+    make_quantity,
+    make_resources,
+)
 from support.hospital import IMAGE_RECORD, MARKER, PATIENT_ID, PHANTOM_UID, PLAIN_KEY
+from support.random_cards import LEVELS, VALID_NUMBERS, generate_card
 from support.server import wait_until
 
 FHIR_JSON = "application/fhir+json"
-LOINC, UCUM = "http://loinc.org", "http://unitsofmeasure.org"
-MRN = "urn:example:mrn"
-WEIGHT_CODING = {"system": LOINC, "code": "29463-7"}
-UNKNOWN = {"dataAbsentReason": {"text": "not performed"}}
-
-CARD = {
-    "format": 2,
-    "kind": "card",
-    "target": {"name": "mpap", "unit": "mmHg"},
-    "flag": {"name": "ph", "comparator": ">", "threshold": 20},
-    "notice": "A synthetic card for tests.",
-    "features": [
-        {"name": "age", "type": "number", "unit": "years", "limits": [18, 110]},
-        {"name": "sex", "type": "category", "levels": ["F", "M"]},
-        {"name": "weight", "type": "number", "unit": "kg", "codes": [WEIGHT_CODING]},
-        {"name": "area", "type": "number", "unit": "mm²", "limits": [50, 5000]},
-        {"name": "effusion", "type": "category", "levels": ["No", "Yes"]},
-    ],
-    "baseline": 10.5,
-    "terms": [
-        {"axes": [{"feature": "age", "cuts": [60]}], "points": [0, 1]},
-        {"axes": [{"feature": "sex", "levels": [["F"], ["M"]]}], "points": [0, 2]},
-        {"axes": [{"feature": "weight", "cuts": [70]}], "points": [0, 4]},
-        {"axes": [{"feature": "area", "cuts": [672]}], "points": [0, 8]},
-        {"axes": [{"feature": "effusion", "levels": [["No"], ["Yes"]]}], "points": [0, 16]},
-    ],
-}
-RECORD = {"age": 59, "sex": "M", "weight": 69.85322498, "area": 672, "effusion": "Yes"}
-ESTIMATE = 10.5 + 2 + 8 + 16
-
-
-def make_quantity(value, code, **fields):
-    return {"valueQuantity": {"value": value, "system": UCUM, "code": code} | fields}
-
-
-def make_observation(name, value, time="2026-03-01T10:00:00Z", **fields):
-    coding = WEIGHT_CODING if name == "weight" else {"system": "urn:barocard:feature", "code": name}
-    observation = {
-        "resourceType": "Observation",
-        "id": name.replace("_", "-"),
-        "status": "final",
-        "code": {"coding": [coding]},
-        "subject": {"reference": "Patient/p1"},
-    }
-    return observation | ({"effectiveDateTime": time} if time else {}) | value | fields
-
-
-def make_patient(**fields):
-    return {
-        "resourceType": "Patient",
-        "id": "p1",
-        "identifier": [{"system": MRN, "value": PATIENT_ID}],
-        "name": [{"family": MARKER}],
-        "gender": "male",
-        "birthDate": "1966-03-02",
-    } | fields
-
-
-def make_resources(**replacements):
-    """Return the resources of `RECORD`. Each of `replacements` is a list of others."""
-    resources = {
-        "patient": [make_patient()],
-        "weight": [make_observation("weight", make_quantity(154, "[lb_av]"))],
-        "area": [make_observation("area", make_quantity(6.72, "cm2"))],
-        "effusion": [make_observation("effusion", {"valueBoolean": True})],
-    }
-    return [resource for group in (resources | replacements).values() for resource in group]
-
-
-def make_area(value, **fields):
-    return make_observation("area", make_quantity(value, "mm2"), **fields)
-
-
-def make_bundle(resources):
-    entries = [item if "resource" in item else {"resource": item} for item in resources]
-    return {"resourceType": "Bundle", "type": "collection", "entry": entries}
+OLD_IDENTIFIER = {"value": PATIENT_ID, "use": "old"}
+EXPIRED_IDENTIFIER = {"value": PATIENT_ID, "period": {"end": "2020"}}
 
 
 def make_model_resources(model, record):
     """Return one Observation for each feature of `model`, in the schema's own units."""
     codes = {"years": "a", "mm²": "mm2", "°": "deg", "g/m²": "g/m2", "m²": "m2", None: "1"}
     observations = []
-    for feature in model.features:
+    for feature in model.input_features:
         cell = record[feature.name]
         value = make_quantity(cell, codes.get(feature.unit, feature.unit))
         if feature.levels:
@@ -109,19 +49,12 @@ def make_model_resources(model, record):
     return observations
 
 
-def make_imaging_study(study_uid=PHANTOM_UID, **fields):
-    return {
-        "resourceType": "ImagingStudy",
-        "id": "mri",
-        "status": "available",
-        "subject": {"reference": "Patient/p1"},
-        "identifier": [{"system": "urn:dicom:uid", "value": f"urn:oid:{study_uid}"}],
-    } | fields
-
-
-def post_body(client, body, name="clinic", headers=None):
+def post_body(client, body, name="clinic", headers=None, as_of=AS_OF):
     headers = {"content-type": FHIR_JSON} | (headers or {})
-    response = client.post(f"/v1/models/{name}/predict", content=body, headers=headers)
+    params = {} if as_of is None else {"as_of": as_of}
+    response = client.post(
+        f"/v1/models/{name}/predict", content=body, headers=headers, params=params
+    )
     assert response.headers["content-type"] == FHIR_JSON
     (Bundle if response.is_success else OperationOutcome).model_validate_json(response.content)
     return response
@@ -151,12 +84,24 @@ def to_plain_numbers(observation):
     numbers = dict.fromkeys(["interval", "flag", "probability"])
     numbers["estimate"] = observation.get("valueQuantity", {}).get("value")
     for component in get_components(observation, "interval"):
-        numbers["interval"] = [component["valueRange"][end]["value"] for end in ("low", "high")]
+        bounds = component.get("valueRange", {})
+        numbers["interval"] = [bounds.get(end, {}).get("value") for end in ("low", "high")]
     for component in get_components(observation, "flag"):
         numbers["flag"] = component.get("valueBoolean")
     for code in ("probability", "baseline"):
         for component in get_components(observation, code):
             numbers[code] = component.get("valueQuantity", {}).get("value")
+    numbers["band"] = next(
+        (item["valueString"] for item in get_components(observation, "band")), None
+    )
+    numbers["risks"] = {
+        component["code"]["coding"][1]["code"]: component.get("valueQuantity", {}).get("value")
+        for component in get_components(observation, "risks")
+    } or None
+    numbers["derived"] = {
+        component["code"]["text"]: component.get("valueQuantity", {}).get("value")
+        for component in get_components(observation, "derived")
+    } or None
     numbers["contributions"] = [
         (component["code"]["text"], component.get("valueQuantity", {}).get("value"))
         for component in get_components(observation, "contribution")
@@ -167,9 +112,9 @@ def to_plain_numbers(observation):
 def predict_plain(client, name, body):
     response = client.post(f"/v1/models/{name}/predict", json=body).raise_for_status()
     (prediction,) = response.json()["predictions"]
-    names = ["estimate", "interval", "flag", "probability", "baseline"]
+    names = ["estimate", "interval", "flag", "probability", "baseline", "band", "risks", "derived"]
     contributions = [(item["rule"], item["points"]) for item in prediction["contributions"]]
-    return {name: prediction[name] for name in names} | {"contributions": contributions}
+    return {name: prediction.get(name) for name in names} | {"contributions": contributions}
 
 
 def assert_outcome(response, message, status=422):
@@ -195,30 +140,26 @@ def test_bundle_in_cm2_and_pounds_equals_plain_json(client):
     assert numbers["estimate"] == ESTIMATE
 
 
-def decode_unitless_quantity(value, code):
-    observation = make_observation("rvef", make_quantity(value, code))
-    body = json.dumps(make_bundle([observation])).encode()
-    return decode_bundle(body, [Feature(name="rvef", type="number")], [], needs_study=False).record
-
-
-@pytest.mark.parametrize("code", ["1", "{score}", "g/g"])
-def test_feature_without_unit_takes_plain_number(code):
-    assert decode_unitless_quantity(38, code) == {"rvef": 38}
-
-
-@pytest.mark.parametrize("code", ["%", "mg/g", "10*3"])
-def test_feature_without_unit_rejects_scaled_unit(code):
-    with pytest.raises(HTTPError) as raised:
-        decode_unitless_quantity(38, code)
-    assert "rvef has no unit to convert to" in raised.value.errors[0]["cause"]
-
-
 @pytest.mark.parametrize("name", ["mpap", "regscore", "ics"])
 def test_stored_card_equals_plain_json(client, registry, name):
     model, rng = registry.load(name), random.Random(0)
     for _ in range(5):
         record = {key: None if rng.random() < 0.2 else cell for key, cell in IMAGE_RECORD.items()}
         observation = predict(client, make_model_resources(model, record), name=name)
+        assert to_plain_numbers(observation) == predict_plain(client, name, {"records": [record]})
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_card_of_each_kind_equals_plain_json(client, registry, seed):
+    card, name, rng = generate_card(seed), f"random-{seed}", random.Random(seed)
+    card = card.model_copy(update={"checks": ()})
+    registry.promote(registry.publish(card, name))
+    wait_until(lambda: client.get(f"/v1/models/{name}").is_success)
+    positive_numbers = [number for number in VALID_NUMBERS if number > 0]
+    for unknown_name in (None, "a", "b"):
+        record = {key: rng.choice(positive_numbers) for key in "ab"} | {"kind": rng.choice(LEVELS)}
+        record = {key: None if key == unknown_name else cell for key, cell in record.items()}
+        observation = predict(client, make_model_resources(card, record), name=name)
         assert to_plain_numbers(observation) == predict_plain(client, name, {"records": [record]})
 
 
@@ -229,6 +170,19 @@ def test_documented_bundle_gives_documented_estimate(client, registry):
     body = re.search(r"<<'END'\n(.*?)\nEND", page, re.DOTALL)[1]
     observation = post_body(client, body, name="mpap-cmr").json()["entry"][0]["resource"]
     assert f'"valueQuantity": {json.dumps(observation["valueQuantity"])}' in page
+
+
+def test_derived_value_replaces_its_inputs(client, registry):
+    features = [
+        {"name": "weight", "type": "number", "unit": "kg"},
+        {"name": "height", "type": "number", "unit": "m"},
+        {"name": "bmi", "type": "number", "unit": "kg/m2", "formula": "weight / height ^ 2"},
+    ]
+    card = make_format_3_card(features, [{"feature": "bmi", "slope": 1}], 0)
+    registry.promote(registry.publish(card, "bmi"))
+    wait_until(lambda: client.get("/v1/models/bmi").is_success)
+    observation = predict(client, [make_observation("bmi", make_quantity(25, "kg/m2"))], name="bmi")
+    assert observation["valueQuantity"]["value"] == 25
 
 
 def test_response_components_add_up_to_estimate(client):
@@ -253,8 +207,36 @@ def test_response_identifies_model_and_inputs(client):
 
 
 @pytest.mark.parametrize(("birth_date", "points"), [("1966-03-01", 1), ("1966-04", 0)])
-def test_age_is_completed_years_at_newest_observation(client, birth_date, points):
+def test_age_is_completed_years_on_scoring_date(client, birth_date, points):
     assert get_estimate(client, patient=[make_patient(birthDate=birth_date)]) == ESTIMATE + points
+
+
+def test_response_gives_scoring_date_and_date_of_each_input(client):
+    observation = predict(client, make_resources(area=[make_area(700, time="2025-11")]))
+    components = get_components(observation, "input-date")
+    dates = {item["code"]["text"]: item["valueDateTime"] for item in components}
+    assert dates == {"weight": "2026-03-01", "area": "2025-11", "effusion": "2026-03-01"}
+    assert observation["effectiveDateTime"] == AS_OF
+
+
+def test_request_without_as_of_is_scored_as_of_today(client):
+    now = datetime.now(UTC)
+    past, future = ((now + timedelta(hours=hours)).isoformat() for hours in (-1, 1))
+    resources = [item | {"effectiveDateTime": past} for item in make_resources()[1:]]
+    resources += [make_patient(), make_area(100, time=future, id="future")]
+    observation = predict(client, resources, as_of=None)
+    assert observation["valueQuantity"]["value"] == ESTIMATE + 1  # the patient is now over 60
+
+
+@pytest.mark.parametrize("as_of", ["", "2026", "20260301", "2026-02-30", MARKER])
+def test_invalid_as_of_is_bad_request(client, as_of):
+    assert_outcome(post_resources(client, make_resources(), as_of=as_of), "YYYY-MM-DD", 400)
+
+
+def test_old_value_is_rejected_without_its_date(client):
+    response = post_resources(client, make_resources(area=[make_area(700, time="1998-07-31")]))
+    assert_outcome(response, "area has no Observation within its limit of 365 days")
+    assert "1998" not in response.text
 
 
 def test_age_and_sex_observations_need_no_patient(client):
@@ -277,12 +259,13 @@ def test_age_and_sex_observations_need_no_patient(client):
 )
 @pytest.mark.parametrize("order", [1, -1])
 def test_older_or_retracted_observation_is_ignored(client, other, order):
+    other = other | {"id": "other"}
     assert get_estimate(client, area=[make_area(700), other][::order]) == ESTIMATE
 
 
 def test_correction_issued_later_wins(client):
     correction = make_area(700, status="corrected", issued="2026-03-03T00:00:00Z")
-    original = make_area(100, issued="2026-03-02T00:00:00Z")
+    original = make_area(100, id="original", issued="2026-03-02T00:00:00Z")
     assert get_estimate(client, area=[correction, original]) == ESTIMATE
 
 
@@ -296,14 +279,6 @@ def test_component_of_panel_matches(client):
 def test_preliminary_observation_makes_estimate_preliminary(client):
     observation = predict(client, make_resources(area=[make_area(700, status="preliminary")]))
     assert observation["status"] == "preliminary"
-
-
-def test_decode_bundle_adds_only_valid_shadow_features():
-    age, _, weight, area, _ = Card.from_dict(CARD, "the card").features
-    body = json.dumps(make_bundle(make_resources(area=[]))).encode()
-    inputs = decode_bundle(body, [age], [weight, area], needs_study=False)
-    assert inputs.record.keys() == {"age", "weight"}
-    assert inputs.input_references == []
 
 
 def test_data_absent_reason_is_unknown(client):
@@ -351,7 +326,7 @@ def test_contained_subjects_are_rejected(client):
     assert_outcome(post_resources(client, observations), "contained resource")
 
 
-def test_version_that_was_later_retracted_is_rejected(client):
+def test_only_version_that_was_later_retracted_is_absent(client):
     original = make_area(700, meta={"versionId": "1"})
     retraction = make_area(700, meta={"versionId": "2"}, status="entered-in-error")
     assert_outcome(
@@ -375,14 +350,14 @@ def test_history_bundle_is_rejected(client):
         ([make_area(700, time=MARKER)], "invalid date"),
         ([make_area(700, **UNKNOWN)], "a value and a dataAbsentReason"),
         ([make_area(700, modifierExtension=[{"url": MARKER}])], "modifierExtension"),
-        ([make_area(700), make_area(100)], "which is the newest"),
-        ([make_area(700), make_area(100, time="2026-03-01")], "which is the newest"),
-        ([make_area(700), make_area(100, time=None)], "which is the newest"),
+        ([make_area(700), make_area(100, id="b")], "which is the newest"),
+        ([make_area(700), make_area(100, time="2026-03-01", id="b")], "which is the newest"),
+        ([make_area(700), make_area(100, time=None, id="b")], "which is the newest"),
         ([make_observation("area", make_quantity(700, "mm2", comparator=">"))], "comparator"),
         ([make_observation("area", make_quantity(700, "cm"))], "converts to mm2"),
         ([make_observation("area", make_quantity(700, MARKER + "x"))], "converts to mm2"),
         ([make_observation("area", {"valueInteger": 700})], "converts to mm2"),
-        ([make_observation("area", {"valueQuantity": {"value": 7, "unit": "cm2"}})], "UCUM"),
+        ([make_observation("area", {"valueQuantity": {"value": 7, "unit": "square cm"}})], "UCUM"),
         ([make_observation("area", {"valueString": MARKER})], "needs a valueQuantity"),
     ],
 )
@@ -395,7 +370,7 @@ def test_unusable_observation_is_rejected(client, areas, message):
     [
         ([], "age is absent: send a Patient"),
         ([make_patient(birthDate="1966")], "does not determine age"),
-        ([make_patient(birthDate="2026-06-01")], "later than the Observations"),
+        ([make_patient(birthDate="2026-06-01")], "after the scoring date"),
         ([make_patient(gender="other")], "matches no level of sex"),
     ],
 )
@@ -441,6 +416,7 @@ def test_imaging_study_equals_plain_json(client, pacs, image_resources):
     body = {"record": IMAGE_RECORD, "study_uid": PHANTOM_UID, "patient_id": PATIENT_ID}
     assert to_plain_numbers(observation) == predict_plain(client, "plr", body)
     assert observation["derivedFrom"][-1] == {"reference": "ImagingStudy/mri"}
+    assert get_components(observation, "patient-check")[0]["valueString"] == "matched"
 
 
 @pytest.mark.parametrize(
@@ -453,6 +429,26 @@ def test_imaging_study_equals_plain_json(client, pacs, image_resources):
         ([make_imaging_study(f"1.3.{MARKER}"), make_patient()], 404, "no study"),
         ([make_imaging_study(series=[{"number": 9}]), make_patient()], 422, "requested series"),
         ([make_imaging_study(), make_patient(identifier=[{"value": MARKER}])], 422, "not match"),
+        ([make_imaging_study()], 422, "named patient"),
+        ([make_imaging_study(), make_patient(identifier=[])], 422, "named patient"),
+        ([make_imaging_study(), make_patient(identifier=[OLD_IDENTIFIER])], 422, "named patient"),
+        (
+            [make_imaging_study(), make_patient(identifier=[OLD_IDENTIFIER, {"value": "B"}])],
+            422,
+            "not match",
+        ),
+        (
+            [make_imaging_study(), make_patient(identifier=[EXPIRED_IDENTIFIER, {"value": "B"}])],
+            422,
+            "not match",
+        ),
+        (
+            [make_imaging_study(subject={"identifier": {"value": PATIENT_ID}})],
+            422,
+            "more than one patient",
+        ),
+        ([make_imaging_study(started="2012-01-01"), make_patient()], 422, "limit of 365 days"),
+        ([make_imaging_study(started="2062-01-01"), make_patient()], 422, "in the future"),
     ],
 )
 def test_unusable_imaging_study_is_rejected(

@@ -63,6 +63,12 @@ _MONITOR_PARAMETER = {
     "description": "False keeps a trial request out of the metrics of patient values.",
     "schema": {"type": "boolean", "default": True},
 }
+_AS_OF_PARAMETER = {
+    "name": "as_of",
+    "in": "query",
+    "description": "For a FHIR Bundle: the day to score as of. The default is today.",
+    "schema": {"type": "string", "format": "date"},
+}
 _SECURITY_SCHEMES = {
     "bearer": {"type": "http", "scheme": "bearer"},
     "key": {"type": "apiKey", "in": "header", "name": "X-API-Key"},
@@ -154,7 +160,7 @@ def _describe_operation(route: Route, path: str) -> JsonObject:
         operation["parameters"] = [_MONITOR_PARAMETER]
         content[BINARY] = {"schema": {"type": "string", "format": "binary"}}
     if route.request_model is schemas.PredictRequest:
-        operation["parameters"] = [_DETAIL_PARAMETER, _MONITOR_PARAMETER]
+        operation["parameters"] = [_DETAIL_PARAMETER, _MONITOR_PARAMETER, _AS_OF_PARAMETER]
         request_content |= _describe_upload({"type": "object"}) | _describe_fhir("Bundle")
         content |= _describe_fhir("Bundle")
         error_content |= _describe_fhir("OperationOutcome")

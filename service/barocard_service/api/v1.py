@@ -28,12 +28,13 @@ class V1Endpoints:
         decoders: DecoderPool,
         pipeline: PredictionPipeline,
         studies: StudyReader,
+        fhir_max_age_days: float,
     ) -> None:
         self._models = models
         self._decoders = decoders
         self._pipeline = pipeline
         self._studies = studies
-        self._fhir = FhirEndpoint(pipeline, studies)
+        self._fhir = FhirEndpoint(pipeline, studies, fhir_max_age_days)
 
     async def predict(self, request: Request, name: str) -> Response:
         """Score the records, upload, study or FHIR Bundle in the request."""

@@ -2,10 +2,14 @@
 
 import re
 from calendar import monthrange
-from datetime import UTC, date, datetime, time
-from typing import NamedTuple
+from collections.abc import Sequence
+from datetime import UTC, date, datetime, time, timedelta
+from typing import NamedTuple, Self
 
 from barocard_service.api.fhir.resources import make_content_error
+
+MAX_CLOCK_SKEW = timedelta(minutes=5)
+MAX_UTC_OFFSET = timedelta(hours=14)
 
 _PARTIAL_DATE = re.compile(r"(\d{4})(?:-(\d\d)(?:-(\d\d))?)?", re.ASCII)
 _DATE_AND_TIME = re.compile(r"\d{4}-\d\d-\d\dT[\d:.]+(?:Z|[+-]\d\d:\d\d)", re.ASCII)
@@ -17,8 +21,37 @@ class TimeSpan(NamedTuple):
     start: datetime
     end: datetime
 
+    @property
+    def is_instant(self) -> bool:
+        """Whether the value has a time of day."""
+        return self.start == self.end
+
 
 UNKNOWN_TIME = TimeSpan(datetime.min.replace(tzinfo=UTC), datetime.max.replace(tzinfo=UTC))
+
+
+class ScoringTime(NamedTuple):
+    """When a request is scored: now, or at the end of a day that the client chose."""
+
+    as_of: date
+    now: datetime | None = None
+
+    @classmethod
+    def read_clock(cls) -> Self:
+        """Return the present, with today's date in the server's time zone."""
+        now = datetime.now().astimezone()
+        return cls(now.date(), now)
+
+    def precedes(self, span: TimeSpan) -> bool:
+        """Return whether all of `span` is in the future."""
+        if self.now is None:
+            return span.start.date() > self.as_of
+        # A date has no time zone, and it may already be tomorrow where it was written.
+        return span.start > self.now + (MAX_CLOCK_SKEW if span.is_instant else MAX_UTC_OFFSET)
+
+    def count_days_since(self, instant: datetime) -> int:
+        """Return the number of days from the local date of `instant`."""
+        return (self.as_of - instant.date()).days
 
 
 def parse_time_span(text: str, path: str) -> TimeSpan:
@@ -37,10 +70,10 @@ def parse_time_span(text: str, path: str) -> TimeSpan:
     raise make_content_error(cause, path)
 
 
-def count_completed_years(birth_date: date, on_date: date) -> int:
-    """Return the age on `on_date`, in whole years."""
-    is_before_birthday = (on_date.month, on_date.day) < (birth_date.month, birth_date.day)
-    return on_date.year - birth_date.year - is_before_birthday
+def select_latest[T](items: Sequence[T], spans: Sequence[TimeSpan]) -> list[T]:
+    """Keep the items whose span is not certainly earlier than another's."""
+    latest_start = max(span.start for span in spans)
+    return [item for item, span in zip(items, spans, strict=True) if span.end >= latest_start]
 
 
 def _expand_partial_date(year_text: str, month_text: str | None, day_text: str | None) -> TimeSpan:

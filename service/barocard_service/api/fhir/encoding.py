@@ -8,6 +8,7 @@ from uuid import uuid4
 
 from msgspec import json
 
+from barocard_scoring.models.base import Model
 from barocard_scoring.predictions.outputs import Flags, Labels, NamedNumbers, Numbers, Ranges
 from barocard_scoring.predictions.record import Prediction
 from barocard_service.api.fhir.decoding import DecodedBundle
@@ -19,6 +20,8 @@ from barocard_service.inference.predictor import Predictor
 ESTIMATE_SYSTEM = "urn:barocard:estimate"
 COMPONENT_SYSTEM = "urn:barocard:component"
 REQUEST_SYSTEM = "urn:barocard:request"
+PREDICTION_SYSTEM = "urn:barocard:prediction"
+RISK_SYSTEM = "urn:barocard:risk"
 CHECKSUM_SYSTEM = "urn:barocard:checksum"
 ABSENT_REASON_SYSTEM = "http://terminology.hl7.org/CodeSystem/data-absent-reason"
 
@@ -30,6 +33,7 @@ _DESCRIBED_OUTPUTS = {
     "range",
     "flag",
     "probability",
+    "risks",
     "baseline",
     "unusual_image",
 }
@@ -44,8 +48,11 @@ def encode_bundle(
     """Return the JSON of the response Bundle for `prediction`."""
     timestamp = datetime.now(UTC).isoformat(timespec="seconds")
     device_url = uuid4().urn
+    ids = {REQUEST_SYSTEM: request_id, PREDICTION_SYSTEM: prediction.prediction_id}
     observation = _build_observation(predictor, prediction, inputs) | {
-        "identifier": [{"system": REQUEST_SYSTEM, "value": request_id}],
+        "identifier": [
+            {"system": system, "value": value} for system, value in ids.items() if value
+        ],
         "issued": timestamp,
         "device": {"reference": device_url},
     }
@@ -63,24 +70,25 @@ def _build_observation(
 ) -> JsonObject:
     model = predictor.model
     link = model.link_function
-    unit = _describe_unit(model.target.unit if link.estimates_target else None)
+    unit = _describe_unit(model.total_unit)
     notes = [model.notice]
     if model.provenance.synthetic:
         notes.append("The model was trained on synthetic data.")
-    notes += [*prediction.notes, *prediction.warnings, *inputs.warnings]
+    notes += [*prediction.notes, *prediction.warnings, *inputs.notes]
 
     observation = {
         "resourceType": "Observation",
-        "status": "preliminary" if inputs.warnings else "final",
+        "status": "final" if inputs.is_final else "preliminary",
         "code": {
             "coding": [{"system": ESTIMATE_SYSTEM, "code": predictor.version.name}],
             "text": f"Model {link.total_name} for {model.target.label or model.target.name}",
         },
         "subject": _build_subject(inputs),
+        "effectiveDateTime": inputs.as_of.isoformat(),
         **_build_quantity_value(prediction.estimate, unit),
         "note": [{"text": note} for note in notes if note.strip()],
         "derivedFrom": inputs.input_references,
-        "component": list(_iter_components(predictor, prediction, unit)),
+        "component": [*_iter_components(predictor, prediction, unit), *_iter_input_dates(inputs)],
     }
     return {name: value for name, value in observation.items() if value}  # FHIR has no empty value
 
@@ -98,18 +106,33 @@ def _iter_components(
     if model.flag_rule:
         value = _UNKNOWN_VALUE if prediction.flag is None else {"valueBoolean": prediction.flag}
         yield _build_component("flag", model.flag_rule, value)
-    if model.risk_curve:
+    if model.has_probability:
         value = _build_quantity_value(prediction.probability, _describe_unit(None))
         yield _build_component("probability", f"Probability of {model.condition}", value)
+    yield from _iter_risks(model, prediction)
     if prediction.unusual_image:
         text = "The image is unlike the training images"
         yield _build_component("unusual-image", text, {"valueBoolean": True})
+    if prediction.patient_check:
+        text = "Check of the study's PatientID"
+        yield _build_component("patient-check", text, {"valueString": prediction.patient_check})
     yield from _iter_other_components(predictor, prediction)
 
     yield _build_component("baseline", "Baseline", _build_quantity_value(prediction.baseline, unit))
     for contribution in prediction.contributions:
         value = _build_quantity_value(contribution.points, unit)
         yield _build_component("contribution", contribution.rule, value)
+
+
+def _iter_risks(model: Model, prediction: Prediction) -> Iterator[JsonObject]:
+    """Yield each horizon's or class's probability, with its key in `risks` as a second code."""
+    for column in model.link_function.list_risk_columns(model.target):
+        value = _build_quantity_value(
+            (prediction.risks or {}).get(column.label), _describe_unit(None)
+        )
+        component = _build_component("risks", f"Probability of {column.condition}", value)
+        component["code"]["coding"].append({"system": RISK_SYSTEM, "code": column.label})
+        yield component
 
 
 def _iter_other_components(predictor: Predictor, prediction: Prediction) -> Iterator[JsonObject]:
@@ -135,6 +158,11 @@ def _iter_other_components(predictor: Predictor, prediction: Prediction) -> Iter
                     yield _build_component(code, key, quantity)
 
 
+def _iter_input_dates(inputs: DecodedBundle) -> Iterator[JsonObject]:
+    for name, date_text in inputs.input_dates.items():
+        yield _build_component("input-date", name, {"valueDateTime": date_text})
+
+
 def _build_device(predictor: Predictor) -> JsonObject:
     version = predictor.version
     return {
@@ -149,10 +177,10 @@ def _build_subject(inputs: DecodedBundle) -> JsonObject:
     subject = inputs.subject
     if subject.reference:
         return {"reference": subject.reference}
-    for identifier in subject.identifiers:
-        if identifier.value.strip():
-            system = {"system": identifier.system} if is_valid_reference(identifier.system) else {}
-            return {"identifier": system | {"value": identifier.value}}
+    if subject.identifiers:
+        identifier = subject.identifiers[0]
+        system = {"system": identifier.system} if is_valid_reference(identifier.system) else {}
+        return {"identifier": system | {"value": identifier.value}}
     return {}
 
 

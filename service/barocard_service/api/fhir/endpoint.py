@@ -1,12 +1,16 @@
 """The predict route for a FHIR Bundle. Decoding and encoding run on a thread of their own.
 
-The unit libraries take about a second to load, so the first request imports them on that thread.
+The unit library takes about a second to load, so the first request imports it on that thread.
 """
 
 import asyncio
+import re
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from datetime import date
 from typing import TYPE_CHECKING
+from urllib.parse import parse_qs
 
 from barocard_scoring.dicomweb.types import StudyQuery
 from barocard_scoring.schema.columns import Feature
@@ -15,7 +19,7 @@ from barocard_service.api.requests import get_context
 from barocard_service.api.study_requests import StudyReader
 from barocard_service.asgi.admission import WorkQueue
 from barocard_service.asgi.request import JSON_LIMITS, Request
-from barocard_service.asgi.responses import FHIR_JSON, Response
+from barocard_service.asgi.responses import FHIR_JSON, HTTPError, Response
 from barocard_service.inference.predictor import PredictOptions, Predictor
 from barocard_service.inference.records import ID_FIELD
 from barocard_service.pipeline.prediction_pipeline import PredictionPipeline
@@ -25,13 +29,18 @@ if TYPE_CHECKING:
 
 MAX_QUEUE_SIZE = 256
 
+_DATE_PATTERN = re.compile(r"\d{4}-\d\d-\d\d", re.ASCII)
+
 
 class FhirEndpoint:
     """The handler of predict requests whose body is a FHIR Bundle."""
 
-    def __init__(self, pipeline: PredictionPipeline, studies: StudyReader) -> None:
+    def __init__(
+        self, pipeline: PredictionPipeline, studies: StudyReader, max_age_days: float
+    ) -> None:
         self._pipeline = pipeline
         self._studies = studies
+        self._max_age_days = max_age_days
         self._queue = WorkQueue(1, MAX_QUEUE_SIZE)
         self._thread = ThreadPoolExecutor(1, "fhir")
 
@@ -44,13 +53,15 @@ class FhirEndpoint:
         record = {ID_FIELD: subject.reference or None} | inputs.record
         extra_names = self._pipeline.get_extra_field_names(predictor)
         batch = build_record_batch(predictor.feature_names, [record], extra_names)
+        patient_check = None
         if inputs.study:
             study_uid, series_number = inputs.study
-            query = StudyQuery(study_uid, predictor.preprocessing, series_number, subject.ids)
-            await self._studies.add_image(request, predictor, batch, query)
+            patient_ids = tuple(identifier.value for identifier in subject.identifiers)
+            query = StudyQuery(study_uid, predictor.preprocessing, series_number, patient_ids)
+            patient_check = await self._studies.add_image(request, predictor, batch, query)
 
         predictions = await self._pipeline.predict(predictor, batch, get_context(request, options))
-        (prediction,) = predictions.to_records()
+        (prediction,) = predictions.with_fields(patient_check=[patient_check]).to_records()
 
         from barocard_service.api.fhir.encoding import encode_bundle
 
@@ -60,14 +71,21 @@ class FhirEndpoint:
         return Response(body, media_type=FHIR_JSON)
 
     async def _read_bundle(self, request: Request, predictor: Predictor) -> DecodedBundle:
+        as_of = _read_as_of(request)
         body = await request.read_body(JSON_LIMITS)
         shadow_features = self._list_shadow_features(predictor)
 
         def decode() -> DecodedBundle:
-            from barocard_service.api.fhir.decoding import decode_bundle
+            from barocard_service.api.fhir.decoding import BundleQuery, decode_bundle
 
-            needs_study = predictor.preprocessing is not None
-            return decode_bundle(body, predictor.model.features, shadow_features, needs_study)
+            query = BundleQuery(
+                features=predictor.model.features,
+                max_age_days=self._max_age_days,
+                as_of=as_of,
+                optional_features=shadow_features,
+                needs_study=predictor.preprocessing is not None,
+            )
+            return decode_bundle(body, query)
 
         async with self._queue.acquire(request.client):
             return await self._run_in_thread(decode)
@@ -80,3 +98,14 @@ class FhirEndpoint:
 
     async def _run_in_thread[R](self, function: Callable[[], R]) -> R:
         return await asyncio.wrap_future(self._thread.submit(function))
+
+
+def _read_as_of(request: Request) -> date | None:
+    query = request.scope["query_string"].decode("latin-1")
+    texts = parse_qs(query, keep_blank_values=True).get("as_of")
+    if texts is None:
+        return None
+    with suppress(ValueError):
+        if len(texts) == 1 and _DATE_PATTERN.fullmatch(texts[0]):
+            return date.fromisoformat(texts[0])
+    raise HTTPError(400, "as_of must be one date, as YYYY-MM-DD")

@@ -1,8 +1,6 @@
 """The elements of FHIR R4 resources that a request is read from. Other elements are ignored."""
 
 import re
-from collections import defaultdict
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -10,9 +8,10 @@ import msgspec
 from barocard_service.asgi.responses import HTTPError
 
 UCUM_SYSTEM = "http://unitsofmeasure.org"
-MAX_ENTRIES = 20_000
 
+_BIRTH_SEX_URL = "http://hl7.org/fhir/us/core/StructureDefinition/us-core-birthsex"
 _REFERENCE_PATTERN = re.compile(r"[!-~]{1,1024}")
+_RESOURCE_URL = re.compile(r"(?P<base>.*/)?(?P<name>(?P<type>[A-Z][A-Za-z]+)/[^/]+)")
 
 
 class Element(msgspec.Struct, rename="camel", frozen=True):
@@ -33,19 +32,42 @@ class CodeableConcept(Element, frozen=True):
     coding: tuple[Coding, ...] = ()
     text: str = ""
 
+    @property
+    def codes(self) -> set[str]:
+        """The codes, without their systems."""
+        return {coding.code for coding in self.coding}
+
+
+class Period(Element, frozen=True):
+    """A time interval. Both ends are FHIR dateTime values."""
+
+    start: str = ""
+    end: str = ""
+
 
 class Identifier(Element, frozen=True):
     """A value that is unique within a system."""
 
     system: str = ""
     value: str = ""
+    use: str = ""
+    period: Period = Period()
 
 
 class Reference(Element, frozen=True):
-    """A reference to a resource, by URL or by identifier."""
+    """A reference to a resource: by URL, by identifier, or only by a text for people."""
 
     reference: str = ""
+    type: str = ""
     identifier: Identifier | None = None
+    display: str = ""
+
+
+class Extension(Element, frozen=True):
+    """An extension. Only a code is read as its value."""
+
+    url: str = ""
+    value_code: str = ""
 
 
 class Quantity(Element, frozen=True):
@@ -58,13 +80,6 @@ class Quantity(Element, frozen=True):
     code: str = ""
 
 
-class Period(Element, frozen=True):
-    """A time interval. Both ends are FHIR dateTime values."""
-
-    start: str = ""
-    end: str = ""
-
-
 class Measurement(Element, frozen=True):
     """What an Observation and each of its components have."""
 
@@ -75,11 +90,14 @@ class Measurement(Element, frozen=True):
     value_string: str | None = None
     value_boolean: bool | None = None
     data_absent_reason: CodeableConcept | None = None
-    modifier_extension: tuple[Any, ...] = ()
+    modifier_extension: tuple[Extension, ...] = ()
 
 
 class Meta(Element, frozen=True):
+    """What orders the versions of a resource."""
+
     version_id: str = ""
+    last_updated: str = ""
 
 
 class Resource(Element, frozen=True):
@@ -95,6 +113,7 @@ class Resource(Element, frozen=True):
 class Observation(Measurement, frozen=True):
     """An Observation: a measurement with its status, times and components."""
 
+    identifier: tuple[Identifier, ...] = ()
     status: str = ""
     focus: tuple[Reference, ...] = ()
     effective_date_time: str = ""
@@ -103,6 +122,37 @@ class Observation(Measurement, frozen=True):
     issued: str = ""
     component: tuple[Measurement, ...] = ()
 
+    @property
+    def effective_time(self) -> str:
+        """When it was measured, or an empty string."""
+        period = self.effective_period
+        return self.effective_date_time or self.effective_instant or period.end or period.start
+
+
+class Condition(Element, frozen=True):
+    """A diagnosis or problem, with its status and dates."""
+
+    identifier: tuple[Identifier, ...] = ()
+    code: CodeableConcept = CodeableConcept()
+    clinical_status: CodeableConcept = CodeableConcept()
+    verification_status: CodeableConcept = CodeableConcept()
+    onset_date_time: str = ""
+    onset_period: Period = Period()
+    recorded_date: str = ""
+    abatement_date_time: str = ""
+    abatement_period: Period = Period()
+    modifier_extension: tuple[Extension, ...] = ()
+
+    @property
+    def status(self) -> str:
+        """The code of `verification_status`, or an empty string."""
+        return self.verification_status.coding[0].code if self.verification_status.coding else ""
+
+    @property
+    def onset_time(self) -> str:
+        """When it began or else was recorded, or an empty string."""
+        return self.onset_date_time or self.onset_period.start or self.recorded_date
+
 
 class Patient(Element, frozen=True):
     """The identifiers, gender and birth date of a Patient."""
@@ -110,6 +160,13 @@ class Patient(Element, frozen=True):
     identifier: tuple[Identifier, ...] = ()
     gender: str = ""
     birth_date: str = ""
+    extension: tuple[Extension, ...] = ()
+
+    @property
+    def birth_sex(self) -> str:
+        """F or M from US Core's extension, or an empty string."""
+        codes = (item.value_code for item in self.extension if item.url == _BIRTH_SEX_URL)
+        return next((code for code in codes if code in ("F", "M")), "")
 
 
 class ImagingSeries(Element, frozen=True):
@@ -119,20 +176,22 @@ class ImagingSeries(Element, frozen=True):
 
 
 class ImagingStudy(Element, frozen=True):
-    """The status, identifiers and series of an ImagingStudy."""
+    """The status, date, identifiers and series of an ImagingStudy."""
 
     status: str = ""
+    started: str = ""
     identifier: tuple[Identifier, ...] = ()
     series: tuple[ImagingSeries, ...] = ()
 
 
-class _BundleEntry(Element, frozen=True):
-    full_url: str = ""
-    resource: dict[str, Any] | None = None
+class ResourceUrl(NamedTuple):
+    """A URL without its version."""
 
-
-class _Bundle(Element, frozen=True):
-    entry: tuple[_BundleEntry, ...] = ()
+    base: str
+    """The server's, or an empty string."""
+    name: str
+    """`TYPE/ID`, or the whole URL if it has another form, such as a URN."""
+    resource_type: str = ""
 
 
 class Entry(NamedTuple):
@@ -151,7 +210,7 @@ class Entry(NamedTuple):
 
     def parse_as[T](self, resource_class: type[T]) -> T:
         """Convert the resource to `resource_class`, or raise `HTTPError` with status 422."""
-        return _convert(self.fields, resource_class, self.path)
+        return convert_element(self.fields, resource_class, self.path)
 
     def build_reference(self) -> dict[str, str]:
         """Return a Reference to this resource. Without a URL, it gives the path in the request."""
@@ -160,33 +219,12 @@ class Entry(NamedTuple):
         return {"reference": url} if url else {"display": self.path}
 
 
-def parse_entries(document: object) -> list[Entry]:
-    """Return the entries of a Bundle that have a resource, or raise `HTTPError`."""
-    if type(document) is not dict or document.get("resourceType") != "Bundle":
-        raise HTTPError(422, "the body must be a FHIR R4 Bundle")
-    bundle = _convert(document, _Bundle, "Bundle")
-    if len(bundle.entry) > MAX_ENTRIES:
-        raise HTTPError(413, f"a Bundle may have at most {MAX_ENTRIES:,} entries")
-
-    entries = []
-    for index, entry in enumerate(bundle.entry):
-        if entry.resource is not None:
-            path = f"Bundle.entry[{index}].resource"
-            header = _convert(entry.resource, Resource, path)
-            entries.append(Entry(path, entry.full_url, header, entry.resource))
-
-    # A superseded version keeps its status, although a later one retracts or deletes it.
-    if document.get("type") == "history" or _has_several_versions(entries):
-        raise make_content_error(
-            "the Bundle may hold superseded versions: send only the current version of each "
-            "resource, in a Bundle whose type is not history"
-        )
-    return entries
-
-
-def select_entries(entries: Sequence[Entry], resource_type: str) -> list[Entry]:
-    """Return the entries whose resource has the type `resource_type`."""
-    return [entry for entry in entries if entry.header.resource_type == resource_type]
+def parse_resource_url(url: str) -> ResourceUrl:
+    """Split an absolute, relative or versioned URL."""
+    url = url.partition("/_history/")[0]
+    if is_valid_reference(url) and (match := _RESOURCE_URL.fullmatch(url)):
+        return ResourceUrl(match["base"] or "", match["name"], match["type"])
+    return ResourceUrl("", url)
 
 
 def is_valid_reference(url: str) -> bool:
@@ -199,16 +237,8 @@ def make_content_error(cause: str, path: str = "Bundle") -> HTTPError:
     return HTTPError(422, cause, [{"cause": cause, "expression": path}])
 
 
-def _has_several_versions(entries: Sequence[Entry]) -> bool:
-    version_ids = defaultdict[str, set[str]](set)
-    for entry in entries:
-        url = entry.full_url or entry.relative_url
-        if url and entry.header.meta.version_id:
-            version_ids[url].add(entry.header.meta.version_id)
-    return any(len(ids) > 1 for ids in version_ids.values())
-
-
-def _convert[T](fields: object, element_class: type[T], path: str) -> T:
+def convert_element[T](fields: object, element_class: type[T], path: str) -> T:
+    """Convert the JSON at `path` to `element_class`, or raise `HTTPError` with status 422."""
     try:
         return msgspec.convert(fields, element_class)
     except msgspec.ValidationError as error:  # its text has types and a path, and no value

@@ -1,23 +1,26 @@
 """The one patient that all the resources of a Bundle must be about."""
 
-import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from datetime import date
 from typing import NamedTuple
 
+from barocard_scoring.utils.name_matching import casefold_text
+from barocard_service.api.fhir.dates import parse_time_span
+from barocard_service.api.fhir.linking import group_by_shared_keys
 from barocard_service.api.fhir.resources import (
     Entry,
     Identifier,
     Patient,
     Reference,
+    ResourceUrl,
     is_valid_reference,
     make_content_error,
-    select_entries,
+    parse_resource_url,
 )
 
 # Other resources, such as a List or a Provenance, may have a subject that is not a patient.
-_CLINICAL_TYPES = {"Observation", "ImagingStudy"}
-_RESOURCE_URL = re.compile(r"(?P<base>.*/)?(?P<name>[A-Z][A-Za-z]+/[^/]+)")
+_CLINICAL_TYPES = {"Observation", "Condition", "ImagingStudy"}
 
 
 class Subject(NamedTuple):
@@ -28,81 +31,147 @@ class Subject(NamedTuple):
     reference: str
     """The URL by which the Bundle refers to the patient, if it has one."""
     identifiers: tuple[Identifier, ...]
-
-    @property
-    def ids(self) -> tuple[str, ...]:
-        """The identifiers' values, one of which a study's PatientID must equal."""
-        return tuple(identifier.value for identifier in self.identifiers if identifier.value)
+    """Only those in use today, since a retired one may now be another patient's."""
 
 
-def find_subject(entries: Sequence[Entry]) -> Subject:
-    """Return the Bundle's patient. Raise `HTTPError` if there may be more than one."""
-    patient_entries = select_entries(entries, "Patient")
-    references = [reference for entry in entries for reference in _iter_subjects(entry)]
-    urls = [reference.reference for reference in references if reference.reference]
-    identifiers = [reference.identifier for reference in references if reference.identifier]
+class _Mention(NamedTuple):
+    """The names by which one Patient resource or one reference identifies a patient."""
 
-    # Such a reference is local to its resource, so two equal ones may name different patients.
-    if any(url.startswith("#") for url in urls):
-        raise make_content_error(
-            "a subject is a contained resource: send the Patient as an entry of the Bundle"
-        )
+    urls: list[ResourceUrl]
+    identifiers: Sequence[Identifier]
+    display: str = ""
 
-    patient, patient_path, patient_urls = None, "Bundle", []
-    if patient_entries:
-        entry = patient_entries[0]
-        patient, patient_path = entry.parse_as(Patient), entry.path
-        patient_urls = [url for url in (entry.full_url, entry.relative_url) if url]
-    patient_identifiers = patient.identifier if patient else ()
+    def list_keys(self) -> list[Hashable]:
+        keys: list[Hashable] = [url.name for url in self.urls]
+        keys += [(identifier.system, identifier.value) for identifier in self.identifiers]
+        return [*keys, ("display", "", self.display)] if self.display else keys
 
+
+def find_subject(entries: Sequence[Entry], today: date) -> Subject:
+    """Return the Bundle's patient. Raise `HTTPError` unless it is certain that there is one."""
+    patient_entries = [entry for entry in entries if entry.header.resource_type == "Patient"]
+    patients = [entry.parse_as(Patient) for entry in patient_entries]
+    references = [(entry, reference) for entry in entries for reference in _iter_subjects(entry)]
+    _check_subject_types(references, entries)
+
+    patient_mentions = list(map(_describe_patient, patient_entries, patients, strict=True))
+    mentions = [_describe_reference(entry, reference) for entry, reference in references]
+    named_mentions = [mention for mention in patient_mentions + mentions if mention.list_keys()]
     has_one_patient = (
-        all(entry.fields == patient_entries[0].fields for entry in patient_entries)
-        and _refer_to_one_resource(urls, patient_urls)
-        and _identify_one_patient(identifiers, patient_identifiers)
+        _are_copies(patient_entries, patients)
+        and _refer_to_one_resource(mentions, patient_mentions)
+        and _identify_one_patient(mentions, patient_mentions)
+        and _are_linked(named_mentions)
     )
     if not has_one_patient:
         raise make_content_error(
-            "the Bundle is about more than one patient: its Patient and every subject must agree"
+            "the Bundle may be about more than one patient: its Patient and every subject must "
+            "agree, and share a reference or an identifier"
         )
 
-    reference = next(filter(is_valid_reference, [*urls, *patient_urls]), "")
-    return Subject(patient, patient_path, reference, (*patient_identifiers, *identifiers))
+    urls = [reference.reference for _, reference in references]
+    urls += [url for entry in patient_entries for url in (entry.full_url, entry.relative_url)]
+    return Subject(
+        patient=patients[0] if patients else None,
+        patient_path=patient_entries[0].path if patients else "Bundle",
+        reference=next(filter(is_valid_reference, urls), ""),
+        identifiers=_list_current_identifiers(named_mentions, today),
+    )
 
 
 def _iter_subjects(entry: Entry) -> Iterator[Reference]:
     header = entry.header
     if header.patient:
         yield header.patient
-    if isinstance(header.subject, Reference) and (
-        header.resource_type in _CLINICAL_TYPES or "Patient/" in header.subject.reference
-    ):
-        yield header.subject
+    subjects = header.subject if isinstance(header.subject, tuple) else [header.subject]
+    for subject in filter(None, subjects):
+        if header.resource_type in _CLINICAL_TYPES or "Patient/" in subject.reference:
+            yield subject
 
 
-def _refer_to_one_resource(urls: Sequence[str], patient_urls: Sequence[str]) -> bool:
-    """Compare absolute, relative and versioned URLs. `patient_urls` are known to be synonyms."""
-    base_urls, names, patient_names = set[str](), set[str](), set[str]()
-    for url in {*urls, *patient_urls}:
-        name = url.partition("/_history/")[0]
-        if is_valid_reference(name) and (match := _RESOURCE_URL.fullmatch(name)):
-            name = match["name"]
-            base_urls.add(match["base"] or "")
-        (patient_names if url in patient_urls else names).add(name)
+def _check_subject_types(
+    references: Sequence[tuple[Entry, Reference]], entries: Sequence[Entry]
+) -> None:
+    types_by_url = {
+        entry.full_url: entry.header.resource_type for entry in entries if entry.full_url
+    }
+    for entry, reference in references:
+        # Such a reference is local to its resource, so two equal ones may name different patients.
+        if reference.reference.startswith("#"):
+            cause = "a subject is a contained resource: send the Patient as an entry of the Bundle"
+            raise make_content_error(cause, entry.path)
 
-    if len(base_urls - {""}) > 1:
+        url_type = parse_resource_url(reference.reference).resource_type
+        types = {url_type, reference.type.rpartition("/")[2], types_by_url.get(reference.reference)}
+        if not types <= {"Patient", "", None}:
+            cause = "a subject is not a Patient: a Group, a Device or a Location cannot be scored"
+            raise make_content_error(cause, entry.path)
+
+
+def _describe_patient(entry: Entry, patient: Patient) -> _Mention:
+    urls = [parse_resource_url(url) for url in (entry.full_url, entry.relative_url) if url]
+    return _Mention(urls, [identifier for identifier in patient.identifier if identifier.value])
+
+
+def _describe_reference(entry: Entry, reference: Reference) -> _Mention:
+    urls = []
+    if reference.reference:
+        url = parse_resource_url(reference.reference)
+        # A relative reference is to the server of the resource that holds it.
+        urls.append(url._replace(base=url.base or parse_resource_url(entry.full_url).base))
+    identifier = reference.identifier
+    identifiers = [identifier] if identifier and identifier.value else []
+    return _Mention(urls, identifiers, casefold_text(reference.display))
+
+
+def _are_copies(entries: Sequence[Entry], patients: Sequence[Patient]) -> bool:
+    """Several searches may each include the Patient, with other metadata."""
+    return all(
+        entry.fields == entries[0].fields
+        or (entry.header.id == entries[0].header.id != "" and patient == patients[0])
+        for entry, patient in zip(entries, patients, strict=True)
+    )
+
+
+def _refer_to_one_resource(mentions: Sequence[_Mention], patients: Sequence[_Mention]) -> bool:
+    """Compare URLs. Those of `patients` are known to be synonyms."""
+    urls = [url for mention in mentions for url in mention.urls]
+    patient_urls = [url for mention in patients for url in mention.urls]
+    if len({url.base for url in urls + patient_urls} - {""}) > 1:
         return False
+    names, patient_names = {url.name for url in urls}, {url.name for url in patient_urls}
     return names <= patient_names if patient_names else len(names) <= 1
 
 
-def _identify_one_patient(
-    identifiers: Sequence[Identifier], patient_identifiers: Sequence[Identifier]
-) -> bool:
+def _identify_one_patient(mentions: Sequence[_Mention], patients: Sequence[_Mention]) -> bool:
     """Compare identifiers within each system. A Patient may have several in one system."""
-    patient_values = defaultdict[str, set[str]](set)
-    for identifier in patient_identifiers:
-        patient_values[identifier.system].add(identifier.value)
+    values_by_system = defaultdict[str, set[str]](set)
+    for patient in patients:
+        for identifier in patient.identifiers:
+            values_by_system[identifier.system].add(identifier.value)
 
     return all(
-        identifier.value in patient_values.setdefault(identifier.system, {identifier.value})
+        identifier.value in values_by_system.setdefault(identifier.system, {identifier.value})
+        for mention in mentions
+        for identifier in mention.identifiers
+    )
+
+
+def _are_linked(mentions: Sequence[_Mention]) -> bool:
+    """Two names that do not conflict, such as a URL and an identifier, may still be two people."""
+    return len(group_by_shared_keys(mentions, _Mention.list_keys)) <= 1
+
+
+def _list_current_identifiers(mentions: Sequence[_Mention], today: date) -> tuple[Identifier, ...]:
+    identifiers = dict.fromkeys(item for mention in mentions for item in mention.identifiers)
+    retired_keys = {
+        (identifier.system, identifier.value)
         for identifier in identifiers
+        if identifier.use == "old"
+        or parse_time_span(identifier.period.end, "Bundle").end.date() < today
+    }
+    return tuple(
+        identifier
+        for identifier in identifiers
+        if identifier.value.strip() and (identifier.system, identifier.value) not in retired_keys
     )

@@ -1,21 +1,27 @@
 """The conversion of a FHIR value to the JSON cell that a plain request would have."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from datetime import date
 
 from barocard_scoring.schema.columns import Feature
-from barocard_service.api.fhir.dates import count_completed_years, parse_time_span
+from barocard_scoring.schema.demographics import count_completed_years, is_sex_feature, parse_sex
+from barocard_scoring.utils.name_matching import casefold_text
+from barocard_service.api.fhir.codes import is_monovalent_ion
+from barocard_service.api.fhir.dates import parse_time_span
 from barocard_service.api.fhir.resources import (
     UCUM_SYSTEM,
     Measurement,
     Quantity,
     make_content_error,
 )
-from barocard_service.api.fhir.ucum import convert_value, find_ucum_code
+from barocard_service.api.fhir.ucum import MAX_CODE_LENGTH, convert_value, find_ucum_code
 
 type Cell = float | str | None
 
-_GENDER_SPELLINGS = {"male": ["male", "m", "man"], "female": ["female", "f", "woman"]}
+# In UCUM, ML is a megaliter and Mg a megagram, which no one who writes them as text means.
+MAX_TEXT_UNIT_FACTOR = 100_000
+
+_AMBIGUOUS_UNIT_TEXTS = {"cal"}  # often written for kcal
 _BOOLEAN_SPELLINGS = {True: ["true", "yes", "y"], False: ["false", "no", "n"]}
 
 
@@ -46,11 +52,19 @@ def read_sex(gender: str, feature: Feature, path: str) -> Cell:
     """Return the level for `Patient.gender`."""
     if gender == "unknown":
         return None
-    levels = _match_levels(_GENDER_SPELLINGS.get(gender, [gender]), feature)
+    levels = _match_levels([gender], feature)
     if len(levels) != 1:
         cause = f"Patient.gender matches no level of {feature.name}: send it as an Observation"
         raise make_content_error(cause, path)
     return levels[0]
+
+
+def find_yes_level(feature: Feature) -> str | None:
+    """Return the level that means yes, if `feature` has one for yes and one for no."""
+    yes_levels, no_levels = (
+        _match_levels(_BOOLEAN_SPELLINGS[key], feature) for key in (True, False)
+    )
+    return yes_levels[0] if len(yes_levels) == len(no_levels) == 1 else None
 
 
 def read_age(birth_date: str, on_date: date, feature: Feature, path: str) -> Cell:
@@ -58,7 +72,7 @@ def read_age(birth_date: str, on_date: date, feature: Feature, path: str) -> Cel
     birth_span = parse_time_span(birth_date, path)
     birth_dates = birth_span.start.date(), birth_span.end.date()
     if birth_dates[0] > on_date:
-        raise make_content_error("Patient.birthDate is later than the Observations", path)
+        raise make_content_error("Patient.birthDate is after the scoring date", path)
 
     unit_code = find_ucum_code(feature.unit or "a")
     ages: set[float | None]
@@ -77,24 +91,41 @@ def read_age(birth_date: str, on_date: date, feature: Feature, path: str) -> Cel
 def _convert_to_schema_unit(
     number: float, quantity: Quantity, feature: Feature, path: str
 ) -> float:
-    is_coded = quantity.code and quantity.system in (UCUM_SYSTEM, "")
     target_code = find_ucum_code(feature.unit)
-    # `unit` is text for people, so it is compared but never converted.
-    source_code = quantity.code if is_coded else (quantity.unit or quantity.code or "1")
-
-    if source_code in (feature.unit, target_code):
+    is_coded = bool(quantity.code) and quantity.system in (UCUM_SYSTEM, "")
+    unit = quantity.code if is_coded else (quantity.unit or quantity.code or "1")
+    if unit in (feature.unit, target_code):
         return number
-    if is_coded and target_code:
+    if not is_coded and casefold_text(unit) == casefold_text(feature.unit or ""):
+        return number
+
+    source_code = unit if is_coded else _read_unit_text(unit, target_code)
+    if source_code and target_code:
         # Without a unit, the training table may have had 38% as 38 or as 0.38.
         if not feature.unit and convert_value(1, source_code, target_code) not in (1, None):
             cause = f"{feature.name} has no unit to convert to: send it with the UCUM code 1"
             raise make_content_error(cause, path)
-        converted = convert_value(number, source_code, target_code)
-        if converted is not None:
+        codes = source_code, target_code
+        if is_monovalent_ion(feature):
+            codes = source_code.replace("eq", "mol"), target_code.replace("eq", "mol")
+        if (converted := convert_value(number, *codes)) is not None:
             return converted
     raise make_content_error(
         f"{feature.name} needs a UCUM unit that converts to {target_code or feature.unit}", path
     )
+
+
+def _read_unit_text(text: str, target_code: str | None) -> str | None:
+    """Return the UCUM code of `Quantity.unit`, unless its writer may have meant another unit."""
+    code = (
+        None
+        if text in _AMBIGUOUS_UNIT_TEXTS or len(text) > MAX_CODE_LENGTH
+        else find_ucum_code(text)
+    )
+    if code == "1":  # a number without a unit may be in the feature's: 38 for 38%
+        return code if target_code == "1" else None
+    factor = convert_value(1, code or "", target_code or "")
+    return None if factor and abs(factor) > MAX_TEXT_UNIT_FACTOR else code
 
 
 def _list_spellings(measurement: Measurement, number: float | None) -> list[str]:
@@ -120,6 +151,10 @@ def _read_level(spellings: list[str], feature: Feature, path: str) -> Cell:
     raise make_content_error(f"{feature.name} must be {feature.valid_values_text}", path)
 
 
-def _match_levels(spellings: Iterable[str], feature: Feature) -> list[str]:
+def _match_levels(spellings: Sequence[str], feature: Feature) -> list[str]:
     indices = {index for spelling in spellings for index in feature.level_index.find(spelling)}
-    return [feature.levels[index] for index in indices]
+    levels = {feature.levels[index] for index in indices}
+    if is_sex_feature(feature):
+        sexes = set(map(parse_sex, spellings)) - {None}
+        levels.update(level for level in feature.levels if parse_sex(level) in sexes)
+    return list(levels)
