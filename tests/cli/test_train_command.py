@@ -18,7 +18,7 @@ def run_train(*options, table="clinic.csv", status=0):
 def binary_target(clinic):
     """Replace the target in clinic.csv with two classes."""
     X, y = clinic
-    X.assign(pressure=np.where(y > 118, "Abnormal", "Normal")).to_csv("clinic.csv", index=False)
+    X.assign(pressure=np.where(y > 118, "Yes", "No")).to_csv("clinic.csv", index=False)
 
 
 def test_train_matches_python_api(clinic, tmp_path):
@@ -132,12 +132,12 @@ def test_train_regscore_with_two_text_classes_suggests_riskscore():
 
 @pytest.mark.usefixtures("binary_target")
 def test_train_ics_binary_target_infers_positive_class():
-    assert "pressure = Abnormal" in run_train("--method", "ics").stdout
+    assert "pressure = Yes" in run_train("--method", "ics").stdout
 
 
 @pytest.mark.usefixtures("binary_target")
 def test_train_ics_positive_option_selects_class():
-    assert "pressure = Normal" in run_train("--method", "ics", "--positive", "normal").stdout
+    assert "pressure = No" in run_train("--method", "ics", "--positive", "no").stdout
 
     evaluation = json.loads(run_cli("evaluate", "card", "clinic.csv", "--json").stdout)
     assert evaluation["figures"]["auc"]["value"] > 0.95

@@ -45,6 +45,7 @@ def infer_column(cells, **declared):
         ("n", np.where(ROWS % 9, RNG.permutation(ROWS), np.nan), "identifier"),
         ("n", 100_000 * (ROWS % 3) + ROWS, "identifier"),
         ("n", 100_000 + np.sort(RNG.choice(900_000, len(X), replace=False)), "identifier"),
+        ("n", RNG.integers(2_000_000_000, 9_999_999_999, 40).repeat(15), "identifier"),
         ("visit", DATES, "dates"),
         ("visit_date", 44_000 + ROWS // 7, "dates"),
         ("ScanDate", 20_210_301 + ROWS % 28, "dates"),
@@ -199,9 +200,9 @@ def test_fit_declared_sentinel_equals_missing_value():
     ("cells", "limits"),
     [
         ([20.5, 80], (4.1, 400)),
-        ([1, 2, 7], (0, 35)),
+        ([1, 4, 7], (0, 35)),
         ([0.001, 0.5, 1], (0, 5)),
-        ([-3, 0.5, 2], (-15, 15)),
+        ([-3, -0.5, 2], (-15, 15)),
         ([-80, -20.5], (-400, -4.1)),
     ],
 )
@@ -280,11 +281,3 @@ def test_refit_card_of_booleans_equals_card_of_yes_and_no(estimator):
         card = refit(estimator.fit(table, Y).card_, table.assign(pressure=Y), update="points")
         totals.append(card.predict(table).estimate.tolist())
     assert totals[0] == totals[1]
-
-
-@pytest.mark.parametrize(
-    "classes", [("nein", "ja"), ("Discharged", "Died"), ("living", "deceased"), ("no", "yes")]
-)
-def test_make_cohort_positive_class_is_the_event(classes):
-    target = pd.Series(np.resize(classes, len(X)))
-    assert make_cohort(X, target, None, Schema(), two_classes=True).target.classes == classes

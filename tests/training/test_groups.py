@@ -67,6 +67,22 @@ def test_select_group_column_other_column_is_not_group(name, cells):
     assert select_group_column(X.assign(**{name: cells}), None) is None
 
 
+def test_select_group_column_text_that_joins_similar_rows_is_group():
+    visits = X.iloc[PATIENTS].assign(noise=X.noise.to_numpy())
+    table = visits.assign(record_id=ROWS, alias=[f"{patient:x}-q" for patient in PATIENTS])
+    assert select_group_column(table, None) == "alias"
+
+
+def test_select_group_column_diagnosis_code_is_not_group(cases_directory):
+    assert (
+        select_group_column(pd.read_csv(cases_directory / "group_by_diagnosis.csv"), None) is None
+    )
+
+
+def test_select_group_column_equivalent_identifiers_are_one_candidate():
+    assert select_group_column(X.assign(mrn=PATIENTS, patient_id=PATIENTS + 7), None) == "mrn"
+
+
 def test_make_cohort_declared_measurement_is_not_group():
     schema = Schema(columns=[{"name": "lv_id", "type": "number"}])
     assert make_cohort(X.assign(lv_id=PATIENTS), Y, None, schema).group is None

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from barocard import BarocardError, RegScore, Schema, refit
+from barocard import BarocardError, RegScore, Schema, TrainingWarning, refit, train
 from barocard_training.data.sentinels import find_sentinels
 from support.cards import make_synthetic_clinic
 
@@ -29,6 +29,12 @@ BMIS = np.linspace(16, 62, 500).round(1)
         (np.resize([0, 1], 500), [99], 2),
         (np.resize([1, 2, 3, 4], 500), [9], 5),
         (np.resize([1, 2, 3, 4, 5], 500), [98, 99], 5),
+        (np.resize([0, 1], 500), [7, 9], 5),
+        (np.resize([1, 2], 500), [7, 8, 9], 2),
+        (np.resize([0, 1, 2], 500), [-9, -8], 5),
+        (AGES, [888], 1),
+        (AGES, [555, 666, 888], 5),
+        (AGES, [1000], 5),
     ],
 )
 def test_find_sentinels_isolated_codes_are_returned(values, codes, count):
@@ -41,8 +47,8 @@ def test_find_sentinels_isolated_codes_are_returned(values, codes, count):
         [*AGES, 99],
         [1, 2, 3, 4, 5, 6, 7] * 50 + [99],
         [*AGES, 99, 99, 99],
-        [*AGES, 888],
-        [*AGES, 1000, 1000, 1000, 5000],
+        [*AGES, 111],
+        [*AGES, 1000, 1001, 1002, 5000],
         [*AGES * 20, 999, 999, 999],
         [-1, 0, 1] * 50,
         [-1, 1] * 50,
@@ -56,35 +62,50 @@ def test_find_sentinels_measurements_and_outliers_yield_none(values):
 
 
 @pytest.mark.parametrize(
-    ("name", "values", "zero_count", "expected"),
+    ("values", "zero_count", "expected"),
     [
-        ("BMI", BMIS, 400, [0]),
-        ("BloodPressure", np.linspace(24, 122, 500).round(), 30, [0]),
-        ("glucose (mg/dL)", np.linspace(44, 199, 500).round(), 5, [0]),
-        ("bmi", np.append(BMIS, [-1, 999] * 5), 5, [-1, 0, 999]),
-        ("bmi", BMIS, 2, []),
-        ("walk_m", np.linspace(200, 600, 290).round(), 10, []),
-        ("stenosis_pct", np.resize(np.arange(30, 98), 500), 50, []),
-        ("bmi", BMIS - 30, 50, []),
-        ("heparin_dose", BMIS, 50, []),
-        ("enoxaparin (mg)", BMIS, 50, []),
-        ("weight_loss", BMIS, 50, []),
-        ("enoxaparin", BMIS, 400, []),
-        ("furosemide", np.resize([20, 40, 80], 500), 50, []),
-        ("cigarettes", np.resize(np.arange(1, 41), 500), 50, []),
-        ("calcium", np.geomspace(5, 3000, 500).round(), 50, []),
+        (BMIS, 400, [0]),
+        (np.random.default_rng(0).normal(72, 12, 500).round(), 30, [0]),
+        (np.linspace(44, 199, 500).round(), 5, [0]),
+        (np.append(BMIS, [-1, 999] * 5), 5, [-1, 0, 999]),
+        (BMIS, 2, []),
+        (BMIS - 30, 50, []),
+        (-BMIS[::2] + 10, 50, []),
+        (np.resize([20, 40, 80], 500), 50, []),
+        (np.resize(np.arange(1, 41), 500), 50, []),
+        (np.geomspace(5, 3000, 500).round(), 50, []),
     ],
 )
-def test_find_sentinels_zero_is_code_only_in_positive_measurement(
-    name, values, zero_count, expected
-):
-    assert find_sentinels(np.append(values, np.zeros(zero_count)), name) == expected
+def test_find_sentinels_zero_is_code_far_below_continuous_values(values, zero_count, expected):
+    assert find_sentinels(np.append(values, np.zeros(zero_count))) == expected
+
+
+@pytest.mark.parametrize("name", ["heart_rate", "Gewicht", "x1"])
+def test_fit_zero_code_raises_whatever_the_name(name):
+    table = X.assign(**{name: (X.age + 30).mask(X.index < 20, 0)}).drop(columns="age")
+    with pytest.raises(BarocardError, match=f"{name} holds 0, far from"):
+        RegScore().fit(table, Y)
+
+
+def test_fit_zeros_that_continue_the_trend_are_measurements():
+    walk = np.where(X.index < 20, 0, np.resize(np.arange(200, 600), len(X)))
+    with pytest.warns(TrainingWarning, match="walk holds 0.* read as a measurement"):
+        card = RegScore().fit(X.assign(walk=walk), Y - walk / 10).card_
+    assert card.features[-1].seen == (0, 599)
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"), [("codes_7_9", "smoker holds 7, 9,"), ("codes_666_888", "666, 888,")]
+)
+def test_train_several_codes_are_all_named(cases_directory, name, expected):
+    with pytest.raises(BarocardError, match=expected):
+        train(cases_directory / f"{name}.csv", "mpap")
 
 
 def test_fit_zero_code_raises_until_declared():
     table = X.assign(bmi=np.where(X.index < 9, 0, np.resize(BMIS, len(X))))
     with pytest.raises(BarocardError, match=r'"name": "bmi", "unknown_codes": \[0\]'):
-        RegScore().fit(table, Y)
+        RegScore(require=["bmi"]).fit(table, Y)
     schema = {"columns": [{"name": "bmi", "unknown_codes": [0]}]}
     card = RegScore(require=["bmi"], schema=schema).fit(table, Y).card_
     assert card.features[-1].seen == (16, 62)

@@ -19,7 +19,7 @@ from barocard_training.data.cohort import Cohort
 from barocard_training.data.diagnostics import warn_training
 from barocard_training.data.folds import assign_folds
 from barocard_training.data.preparation import CohortRequirements
-from barocard_training.data.target import BinaryTarget, NumericTarget
+from barocard_training.data.target import BinaryTarget, NumericTarget, are_yes_and_no
 from barocard_training.fitting.calibration import fit_risk, round_risk_curve
 from barocard_training.fitting.finalize import (
     attach_provenance,
@@ -145,7 +145,10 @@ def build_logistic_card(
         validation = validation._replace(estimates=out_of_fold_scores, candidates=score.candidates)
         is_positive = config.condition.evaluate_condition(cohort.y)
         risk = _fit_risk_curve(is_positive, validation, score.log_odds_per_point)
-    flag_config = config.model_copy(update={"flag": config.condition})
+    flag = config.condition
+    if cohort.target.classes and not are_yes_and_no(cohort.target.classes):
+        flag = flag.model_copy(update={"name": cohort.target.classes[1]})  # it may be good news
+    flag_config = config.model_copy(update={"flag": flag})
     card = calibrate_score(card, flag_config, validation, risk)
     card = attach_provenance(card, cohort, config, validation, method, **score.provenance)
 

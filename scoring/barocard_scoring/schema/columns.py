@@ -210,6 +210,8 @@ class Schema(FrozenModel):
     ----------
     columns : sequence of Column or dict, optional
         The declarations. Training infers the columns and fields that are omitted.
+    ignore : sequence of str, optional
+        Columns that training leaves out.
     synthetic : bool, default=False
         Whether the rows are synthetic.
     notice : str, optional
@@ -226,6 +228,8 @@ class Schema(FrozenModel):
     """
 
     columns: tuple[Column, ...] = ()
+    ignore: tuple[Name, ...] = ()
+    """Columns that training leaves out, if the table has them."""
     synthetic: StrictBool = False
     """Whether the rows are synthetic. Every prediction of a model trained on them says so."""
     notice: str | None = None

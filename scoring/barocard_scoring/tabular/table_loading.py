@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from barocard_scoring.dicomweb.types import is_uid
 from barocard_scoring.errors import TableError
-from barocard_scoring.schema.columns import Column
+from barocard_scoring.schema.columns import Column, Schema
 from barocard_scoring.schema.parsing import NA_TOKENS
 from barocard_scoring.schema.units import split_quantity
 from barocard_scoring.tabular.dataframe_parsing import (
@@ -30,6 +30,9 @@ from barocard_scoring.utils.number_text import (
     parse_number,
 )
 from barocard_scoring.utils.progress import track_progress
+
+# It holds JSON text, because pandas copies every other kind of attribute on each operation.
+FILE_SCHEMA_ATTRIBUTE = "barocard_schema"
 
 MIN_UNITS_CHECK_ROW_COUNT = 5
 UNITS_CHECK_ROW_COUNT = 200
@@ -119,6 +122,11 @@ def load_table(
             table.isetitem(column_index, _disambiguate_numbers(cells, reader.decimal).array)
 
     return resolve_image_paths(table, image_columns, reader.path.parent)
+
+
+def get_file_schema(table: pd.DataFrame) -> Schema:
+    """Return what the file of `table` declares: labels, and the levels of the codes 0 and 1."""
+    return Schema.model_validate_json(table.attrs.get(FILE_SCHEMA_ATTRIBUTE, "{}"))
 
 
 def resolve_image_paths(

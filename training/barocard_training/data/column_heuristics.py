@@ -23,13 +23,6 @@ _PATIENT_ID_NAME = re.compile(
 )
 _OTHER_ID_NAME = re.compile(r"(.*\ )?(id|uu?id|identifier)|id\ .*")
 _DATE_NAME = re.compile(r"(?i:(^|[ _.-])(date|dob)([ _.-]|\d|$))|[a-z]Date|^[Dd]ate[A-Z]")
-_POSITIVE_MEASUREMENT_NAME = re.compile(
-    r"\b(bmi|bsa|weight|height|[sd]?bp|blood pressure|m?pap|glucose|cholesterol|creatinine)\b"
-)
-_AMOUNT_NAME = re.compile(
-    r"\b(dose|dosage|gy|units|count|number|days|duration|cost|loss|gain|change)s?\b"
-    r"|\bmg\b(?![ /]?(d ?)?l\b)"  # a mass, but not a concentration
-)
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE = re.compile(
     rf"""(\w+,?\ )?                                             # a weekday
@@ -39,22 +32,16 @@ _DATE = re.compile(
         ([ t,].*)?                                              # a time""",
     re.VERBOSE,
 )
-_MEASUREMENT = re.compile(
-    r"""\d{2,3}\ ?/\ ?\d{2,3}(\ ?mmhg)?               # a blood pressure: 120/80
-        | \d{1,2}(:\d\d){1,2}(\ ?[ap]m)?              # a time: 08:30
-        | (19|20)\d\d[-/](0[1-9]|1[0-2])              # a month: 2021-03""",
-    re.VERBOSE,
-)
 
 MAX_LEVELS = 100
 MIN_PATIENT_ID_COUNT = 5
 MIN_OTHER_ID_COUNT = 21  # with fewer values, a column such as site_id is a category
-MAX_IDENTIFIER_WORDS = 3
 LOG_COLUMN_PREFIX = "barocard_"  # of the columns that an export of the prediction log adds
 MIN_ROWS_PER_GAP = 40  # a measurement this dense has about 14 ties, and none once in a million
 MIN_UNIFORM_COUNT = 100
 MIN_UNIFORM_SPREAD = 0.4  # the interquartile range over the range: 0.5 if uniform, 0.27 if normal
 MIN_RECORD_NUMBER_DIGITS = 6
+MAX_MEASURED_DIGITS = 8
 
 
 def is_row_index_name(name: str) -> bool:
@@ -80,25 +67,9 @@ def is_named_identifier(name: str, distinct_count: int) -> bool:
     return has_id_name and distinct_count >= MIN_OTHER_ID_COUNT
 
 
-def is_positive_measurement_name(name: str) -> bool:
-    """Return whether a column is named like a measurement that is never 0, such as `BMI`."""
-    words = _split_words(name)
-    return bool(_POSITIVE_MEASUREMENT_NAME.search(words)) and not _AMOUNT_NAME.search(words)
-
-
 def has_too_many_levels(distinct_count: int, cell_count: int) -> bool:
     """Return whether text has too many distinct values to be a category."""
     return distinct_count > min(MAX_LEVELS, max(10, cell_count / 2))
-
-
-def are_identifier_texts(texts: Collection[str]) -> bool:
-    """Return whether nearly all `texts` are as short as a code or a name, unlike free text."""
-    return sum(len(text.split()) <= MAX_IDENTIFIER_WORDS for text in texts) >= 0.9 * len(texts)
-
-
-def are_measurement_texts(texts: Collection[str]) -> bool:
-    """Return whether nearly all case-folded `texts` are blood pressures, times or months."""
-    return sum(bool(_MEASUREMENT.fullmatch(text)) for text in texts) >= 0.9 * len(texts)
 
 
 def are_dates(texts: Collection[str]) -> bool:
@@ -117,6 +88,15 @@ def is_row_counter(values: FloatArray, row_indices: NDArray[np.intp]) -> bool:
     if len(values) <= 20 or (offset := values[-1] - row_indices[-1]) not in (0, 1):
         return False
     return bool((values - row_indices == offset).all())
+
+
+def are_too_precise(values: FloatArray) -> bool:
+    """Return whether `values` are integers with more digits than any measurement, as phones are."""
+    if np.fmin.reduce(values) < 10**MAX_MEASURED_DIGITS:
+        return False
+    numbers = values[~np.isnan(values)]
+    is_rounded = numbers % 10 == 0
+    return not (numbers % 1).any() and bool(len(numbers)) and bool(is_rounded.mean() < 0.5)
 
 
 def are_record_numbers(values: FloatArray) -> bool:

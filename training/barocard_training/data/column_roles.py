@@ -10,6 +10,7 @@ from barocard_scoring.errors import TableError
 from barocard_scoring.schema.columns import Column, Schema
 from barocard_scoring.tabular.dataframe_parsing import find_columns
 from barocard_scoring.tabular.image_column import ImageColumn
+from barocard_scoring.tabular.table_loading import get_file_schema
 from barocard_scoring.utils.name_matching import NameIndex, normalize_text, suggest_close_match
 from barocard_training.data.cohort import UnusedColumn
 from barocard_training.data.column_heuristics import LOG_COLUMN_PREFIX
@@ -71,6 +72,8 @@ def assign_roles(
     reserved_names = [header[i] for i in (target_index, *outcome_indices, *image_indices)]
     group_indices = _find_group(training_input, header, reserved_names, problems)
     ignored_indices = _find_all_columns(header, training_input.ignore)
+    header_index = NameIndex(header)
+    ignored_indices += [index for name in schema.ignore for index in header_index.find(name)]
     if target_index in (*group_indices, *ignored_indices):
         raise TableError("the target cannot also be the group, or be ignored")
 
@@ -87,7 +90,7 @@ def assign_roles(
     reasons |= dict.fromkeys(image_indices, "selects the image")
     reasons.pop(target_index, None)
 
-    declarations = _match_schema(schema, header)
+    declarations = _match_schema(schema, header, table)
     for index in requested_indices:
         if (
             index != target_index
@@ -142,9 +145,13 @@ def _check_name(name: str) -> str | None:
     return "belongs to the prediction log" if name.lower().startswith(LOG_COLUMN_PREFIX) else None
 
 
-def _match_schema(schema: Schema, names: Sequence[str]) -> list[Column]:
-    """Return the schema's entry for each name, or an entry that holds only the name."""
-    columns = [Column(name=name or f"column {number}") for number, name in enumerate(names, 1)]
+def _match_schema(schema: Schema, names: Sequence[str], table: pd.DataFrame) -> list[Column]:
+    """Return the schema's entry for each name, or an entry with the name and the file's label."""
+    labels = {column.name: column.label for column in get_file_schema(table).columns}
+    columns = [
+        Column(name=name or f"column {number}", label=labels.get(name))
+        for number, name in enumerate(names, 1)
+    ]
     name_index = NameIndex(names)
     declared_names = {column.name for column in schema.columns}
     for column in schema.columns:

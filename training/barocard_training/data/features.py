@@ -6,10 +6,14 @@ from numpy.typing import NDArray
 
 from barocard_scoring.errors import TableError
 from barocard_scoring.schema.columns import Bounds, Column
-from barocard_scoring.schema.parsing import NA_TOKENS
+from barocard_scoring.schema.parsing import NA_TOKENS, FloatArray
 from barocard_scoring.tabular.dataframe_parsing import to_string_array
 from barocard_scoring.utils.name_matching import casefold_text
-from barocard_training.data.column_heuristics import are_record_numbers, is_row_counter
+from barocard_training.data.column_heuristics import (
+    are_record_numbers,
+    are_too_precise,
+    is_row_counter,
+)
 from barocard_training.data.diagnostics import warn_training
 from barocard_training.data.sentinels import check_sentinels
 from barocard_training.data.type_inference import (
@@ -28,6 +32,7 @@ def encode_feature(
     all_cells: pd.Series,
     row_indices: NDArray[np.intp],
     accepted_range: Bounds | None,
+    y: FloatArray | None,
     may_be_identifier: bool,
     keep_constant: bool,
 ) -> EncodedColumn:
@@ -43,6 +48,8 @@ def encode_feature(
         The rows that training uses.
     accepted_range : tuple or None
         Limits within which no value is a sentinel.
+    y : ndarray of shape (rows,) or None
+        The target, by which `check_sentinels` judges zeros.
     may_be_identifier : bool
         Whether values that look like record numbers make the column unusable.
     keep_constant : bool
@@ -66,7 +73,7 @@ def encode_feature(
         scope = " only in the rows with a target" if _has_values(all_cells) else ""
         raise UnusableColumnError(f"is empty{scope}") from None
     if column.feature.type == "number":
-        check_sentinels(declaration, column.values, accepted_range)
+        check_sentinels(declaration, column.values, accepted_range, y)
     return column
 
 
@@ -80,6 +87,8 @@ def _check_not_identifier(
     may_be_identifier = feature.type == "number" and not (declaration.limits or feature.unit)
     if may_be_identifier and are_record_numbers(values):
         raise UnusableColumnError("holds a distinct integer in every row, like an identifier")
+    if may_be_identifier and are_too_precise(values):
+        raise UnusableColumnError("holds integers of nine digits or more, like an identifier")
 
 
 def _check_not_constant(column: EncodedColumn) -> None:

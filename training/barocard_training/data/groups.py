@@ -25,8 +25,6 @@ from barocard_scoring.utils.name_matching import NameIndex, casefold_text, norma
 from barocard_training.data.column_heuristics import (
     LOG_COLUMN_PREFIX,
     are_dates,
-    are_identifier_texts,
-    are_measurement_texts,
     has_too_many_levels,
     is_identifier_name,
     is_named_identifier,
@@ -43,6 +41,8 @@ TYPE_SAMPLE_SIZE = 200
 NO_IDENTIFIER = -1
 MAX_MISSING_FRACTION = 0.5
 MAX_GROUP_FRACTION = 0.05
+MAX_PAIRS = 1000
+MIN_SIMILARITY = 0.3
 MAX_CHANCE_MATCHES = 0.05  # the expected number of copies of a record, if columns are independent
 COLUMNS_PER_PASS = 32
 HASH_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
@@ -53,8 +53,9 @@ def select_group_column(
 ) -> str | None:
     """Return the name of the column that identifies each row's patient, if there is one.
 
-    A candidate has repeated values, and either an identifier's name or too many distinct short
-    strings for a category. Detecting one issues a `TrainingWarning`.
+    A candidate has repeated values, and an identifier's name. Failing that, it is text with too
+    many values for a category, whose rows are alike where it repeats. Detecting one issues a
+    `TrainingWarning`.
 
     Parameters
     ----------
@@ -74,13 +75,19 @@ def select_group_column(
         return group or None
 
     excluded = NameIndex(measurements)
-    candidates = [
-        str(name)
-        for index, (name, dtype) in enumerate(table.dtypes.items())
-        if _may_be_identifier(normalize_text(str(name)), dtype)
+    columns = [
+        cells
+        for name, cells in table.items()
+        if _may_be_identifier(normalize_text(str(name)), cells.dtype)
         and not excluded.find(str(name))
-        and _identifies_repeated_patients(table.iloc[:, index])
     ]
+    identifiers = list(filter(_is_repeated_named_identifier, columns)) or [
+        cells for cells in columns if _is_varied_text(cells) and _joins_similar_rows(cells, table)
+    ]
+    # Columns that divide the rows in the same way, such as a number and a name, are one candidate.
+    partitions = {_encode_identifiers(cells).tobytes(): cells for cells in reversed(identifiers)}
+    distinct_names = {str(cells.name) for cells in partitions.values()}
+    candidates = [str(cells.name) for cells in identifiers if str(cells.name) in distinct_names]
     if len(candidates) > 1:
         raise TableError(
             f"several columns could identify repeated patients: {', '.join(candidates)}. Name one "
@@ -177,30 +184,58 @@ def _may_be_identifier(name: str, dtype: Any) -> bool:
     return dtype.kind == "O" or is_identifier_name(name)
 
 
-def _identifies_repeated_patients(cells: pd.Series) -> bool:
+def _is_repeated_named_identifier(cells: pd.Series) -> bool:
     name = normalize_text(str(cells.name))
-    if not (is_identifier_name(name) or _is_varied_text(cells)):
+    if not is_identifier_name(name):
         return False
+    groups = _encode_identifiers(cells)
+    if not _has_repeats(groups) or not is_named_identifier(name, int(groups.max()) + 1):
+        return False
+    numbers = parse_numeric_column(Column(name=name), cells[groups != NO_IDENTIFIER])
+    return bool((numbers == INVALID).any() or not (numbers % 1).any())
 
-    is_missing = _encode_identifiers(cells) == NO_IDENTIFIER
-    if is_missing.mean() >= MAX_MISSING_FRACTION:
-        return False
-    cells = cells[~is_missing]
-    counts = to_string_array(cells).to_pandas().value_counts()
-    counts = counts.groupby(counts.index.map(casefold_text)).sum()
-    if counts.max() < 2 or are_dates(counts.index):
-        return False
 
-    if is_named_identifier(name, len(counts)):
-        numbers = parse_numeric_column(Column(name=name), cells)
-        return bool((numbers == INVALID).any() or not (numbers % 1).any())
-    return (
-        has_too_many_levels(len(counts), len(cells))
-        and are_identifier_texts(counts.index)
-        and not are_measurement_texts(counts.index)
-        and counts.max() <= max(3, MAX_GROUP_FRACTION * len(cells))
-        and not isinstance(cells.dtype, pd.CategoricalDtype)
-    )
+def _has_repeats(groups: NDArray[np.intp]) -> bool:
+    """Return whether most rows have an identifier, and some rows share one."""
+    is_known = groups != NO_IDENTIFIER
+    return bool(is_known.mean() > MAX_MISSING_FRACTION and groups.max() + 1 < is_known.sum())
+
+
+def _joins_similar_rows(cells: pd.Series, table: pd.DataFrame) -> bool:
+    """Return whether rows that share a cell are alike in the other columns, as one patient's are.
+
+    Where they are not, as with a diagnosis code, validation is honest without grouping them. The
+    measure is the mean over the columns of 1 - (distance within a group) / (distance at random).
+    """
+    groups = _encode_identifiers(cells)
+    if not _has_repeats(groups):
+        return False
+    if np.bincount(groups[groups != NO_IDENTIFIER]).max() > max(3, MAX_GROUP_FRACTION * len(cells)):
+        return False
+    order = np.argsort(groups, kind="stable")
+    is_pair = (np.diff(groups[order]) == 0) & (groups[order][1:] != NO_IDENTIFIER)
+    first, second = order[:-1][is_pair][:MAX_PAIRS], order[1:][is_pair][:MAX_PAIRS]
+    random_rows = np.random.default_rng(0).integers(len(cells), size=(2, MAX_PAIRS))
+
+    similarities = []
+    for name, other in table.items():
+        if name == cells.name:
+            continue
+        if random_distance := _compute_mean_distance(other, *random_rows):
+            similarities.append(1 - _compute_mean_distance(other, first, second) / random_distance)
+    return bool(similarities) and bool(np.mean(similarities) >= MIN_SIMILARITY)
+
+
+def _compute_mean_distance(
+    cells: pd.Series, first: NDArray[np.intp], second: NDArray[np.intp]
+) -> float:
+    """Return the mean distance between pairs of rows: in quantiles for numbers, or else 0 or 1."""
+    sample = cells.iloc[np.concatenate([first, second])]
+    numbers = parse_numeric_column(Column(name="sample"), sample)
+    if np.isfinite(numbers).mean() <= 0.5:
+        return float(np.not_equal(*_encode_identifiers(sample).reshape(2, -1)).mean())
+    ranks = pd.Series(numbers).rank(pct=True).fillna(0.5).to_numpy().reshape(2, -1)
+    return float(abs(ranks[0] - ranks[1]).mean())
 
 
 def _is_varied_text(cells: pd.Series) -> bool:
@@ -209,6 +244,8 @@ def _is_varied_text(cells: pd.Series) -> bool:
     if not has_too_many_levels(len(to_string_array(cells).unique()), filled_count):
         return False
     sample = cells.iloc[:: 1 + len(cells) // TYPE_SAMPLE_SIZE]
+    if are_dates(list(map(casefold_text, to_string_array(sample).to_pylist()))):
+        return False
     numbers = parse_numeric_column(with_detected_unit(Column(name="sample"), sample), sample)
     return bool((numbers == INVALID).mean() > 0.5)
 

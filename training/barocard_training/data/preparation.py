@@ -22,7 +22,12 @@ from barocard_training.data.features import encode_feature
 from barocard_training.data.groups import encode_groups, group_identical_rows
 from barocard_training.data.leakage import find_leaks
 from barocard_training.data.summary_rows import find_patient_rows
-from barocard_training.data.target import EncodedTarget, NumericTarget, TargetKind
+from barocard_training.data.target import (
+    AmbiguousClassError,
+    EncodedTarget,
+    NumericTarget,
+    TargetKind,
+)
 from barocard_training.data.training_input import TrainingInput, to_declaration
 from barocard_training.data.type_inference import EncodedColumn, UnusableColumnError
 
@@ -86,7 +91,7 @@ class _CohortBuilder:
 
     def build(self) -> Cohort:
         rows, encoded = self._select_rows()
-        columns = self._encode_features(rows)
+        columns = self._encode_features(rows, encoded.y if encoded else None)
         if encoded:
             self._check_leakage(columns, encoded.y)
         groups = self._encode_groups(rows, columns)
@@ -116,7 +121,7 @@ class _CohortBuilder:
         if len(rows) < len(table):
             table, cells = table.iloc[rows], cells.iloc[rows]
         kind = self._requirements.target_kind
-        encode = partial(kind.encode, cells=cells, table=table)
+        encode = partial(self._encode_target, cells=cells, table=table)
         encoded = self._problems.try_encoding(encode, self._roles.target)
         if encoded is None:
             return rows, None
@@ -137,9 +142,23 @@ class _CohortBuilder:
         is_kept = is_labeled | keep_unlabeled
         return rows[is_kept], encoded._replace(y=encoded.y[is_kept])
 
-    def _encode_features(self, rows: NDArray[np.intp]) -> list[EncodedColumn]:
+    def _encode_target(
+        self, column: Column, cells: pd.Series, table: pd.DataFrame
+    ) -> EncodedTarget:
+        kind = self._requirements.target_kind
+        try:
+            return kind.encode(column, cells, table)
+        except AmbiguousClassError as error:
+            if not (self._input.sorts_classes and error.proposal):
+                raise
+            positive = error.proposal.levels[1]
+            warn_training(f"{error.cause}. The model is for {positive!r}, which sorts last")
+            return kind.encode(error.proposal, cells, table)
+
+    def _encode_features(self, rows: NDArray[np.intp], y: FloatArray | None) -> list[EncodedColumn]:
         declared_limits = {column.name: column.limits for column in self._roles.schema.columns}
         accepted_ranges = declared_limits | dict(self._input.accepted_ranges)
+        required = NameIndex(self._requirements.required)
         columns = []
         for declaration, cells in track_progress(self._roles.candidates, "checking columns"):
             encode = partial(
@@ -147,6 +166,7 @@ class _CohortBuilder:
                 all_cells=cells,
                 row_indices=rows,
                 accepted_range=accepted_ranges.get(declaration.name),
+                y=None if required.find(declaration.name) else y,  # it gets points regardless
                 may_be_identifier=len(self._roles.candidates) > 1,
                 keep_constant=self._requirements.keep_constant,
             )
@@ -203,12 +223,20 @@ class _CohortBuilder:
     def _draft_schema(
         self, columns: Sequence[EncodedColumn], encoded: EncodedTarget | None
     ) -> Schema:
-        """Return a schema to correct and pass back.
+        """Return a schema to correct and pass back. Unedited, it settles only what is safe to.
 
         An entry exempts its feature from the check for leaks, so only those that passed it get one.
+        The order of the target's classes is left to the user.
         """
+        proposals = dict(self._problems.proposals)
+        target = self._roles.target
+        if target.name in proposals:
+            proposals[target.name] = proposals[target.name].model_copy(
+                update={"levels": target.levels}
+            )
         features = [feature for feature, _ in columns if encoded]
-        entries = [*self._problems.proposals.values(), *features]
-        return self._complete_schema(
+        entries = [*proposals.values(), *features]
+        schema = self._complete_schema(
             entry for entry in entries if entry.name not in self._leak_names
         )
+        return schema.model_copy(update={"ignore": (*schema.ignore, *self._leak_names)})

@@ -1,43 +1,49 @@
 """Detect numbers such as -99 or 999 that stand for a missing value.
 
-A sentinel is a conventional code beyond a wide gap. The gap that is required depends on how likely
-a real measurement is to equal the code by chance: one 99 may be an outlier, but five 999s are not.
-A 0 is a common dose, count or duration, so it is a code only in a column that is named like a
-measurement that cannot be 0.
+A sentinel is a value that the rest of its column does not reach. How wide the gap must be depends
+on how likely a measurement is to have that value by chance: one 99 may be an outlier, but five 999s
+are not. The column's name plays no part.
 """
 
 import json
 from math import inf
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from barocard_scoring.schema.columns import Bounds, Column, resolve_bounds
 from barocard_scoring.schema.parsing import FloatArray
 from barocard_scoring.utils.number_text import format_number
-from barocard_training.data.column_heuristics import is_positive_measurement_name
-from barocard_training.data.diagnostics import ColumnError
+from barocard_training.data.diagnostics import ColumnError, warn_training
 
-NINES = {
-    float("9" * length + decimals) for length in range(1, 10) for decimals in ("", ".9", ".99")
-} - {9.9, 9.99}
-OTHER_CODES = {
-    float(code)
-    for length in range(2, 10)
-    for code in ("7" * length, "8" * length, "9" * (length - 1) + "7", "9" * (length - 1) + "8")
-}
-POSITIVE_CODES = NINES | OTHER_CODES
-CODES = np.array([*POSITIVE_CODES, *(-code for code in POSITIVE_CODES), -1, -7, -8])
+# 7, 88, 666, 99.9, 97, 9998 and the like. Their negatives, and -9 to 0, are codes too.
+CONVENTIONAL_CODES = np.array(
+    [
+        float(code)
+        for length in range(1, 10)
+        for code in (
+            *(digit * length for digit in ("789" if length < 3 else "6789")),
+            *("9" * length + ending for ending in ("6", "7", "8", "9.9", "9.99")),
+        )
+    ]
+)
 
+MAX_SENTINELS = 10
 MIN_SPIKE_COUNT = 3
 MIN_CONTINUOUS_VALUES = 20
-MIN_GAP_STEPS = 3  # in median distances between the other values
-MIN_RELATIVE_GAP = 0.1  # of the code, so that a saturation of 97 above 94 and 95 is a measurement
-MIN_ZERO_GAP = 0.25  # between 0 and the next value, as a fraction of the median
+MIN_GAP_STEPS = 2  # in median distances between the other values
+FAR_GAP_RANGES = 2  # in ranges of the other values
+MIN_RELATIVE_GAP = 0.1  # of the code, so that a saturation of 99 above 90 to 95 is a measurement
+MIN_ZERO_GAP = 1 / 3  # of the median
+LOW_END_QUANTILE = 0.2
+MIN_ASSOCIATION_Z = 3
 
 
-def check_sentinels(column: Column, numbers: FloatArray, accepted_range: Bounds | None) -> None:
-    """Raise a `ColumnError` if a column holds an undeclared sentinel.
+def check_sentinels(
+    column: Column, numbers: FloatArray, accepted_range: Bounds | None, y: FloatArray | None = None
+) -> None:
+    """Raise a `ColumnError` that names every undeclared sentinel of a column.
 
     Parameters
     ----------
@@ -47,75 +53,105 @@ def check_sentinels(column: Column, numbers: FloatArray, accepted_range: Bounds 
         Its values, with NaN where missing.
     accepted_range : tuple or None
         Limits within which every value is known to be a measurement.
+    y : ndarray of shape (rows,), optional
+        The target. With it, 0 is accepted where reading it as a measurement does no harm.
     """
-    name = column.name
-    sentinels = find_sentinels(numbers[np.isfinite(numbers)], name)
-    if accepted_range:
-        low, high = resolve_bounds(accepted_range)
-        sentinels = [code for code in sentinels if not low <= code <= high]
+    low, high = resolve_bounds(accepted_range) if accepted_range else (inf, -inf)
+    sentinels = [code for code in find_sentinels(numbers) if not low <= code <= high]
+    if sentinels == [0] and y is not None and not _do_zeros_mislead(numbers, y):
+        warn_training(
+            f"{column.name} holds 0, far below its other values, which is read as a measurement: "
+            "if it means unknown, add it to the column's unknown_codes in the schema"
+        )
+        return
     if not sentinels:
         return
     codes = ", ".join(map(format_number, sentinels))
-    entry = f'{{"name": {json.dumps(name, ensure_ascii=False)}, "unknown_codes": [{codes}]}}'
+    entry = f'{{"name": {json.dumps(column.name, ensure_ascii=False)}, "unknown_codes": [{codes}]}}'
     raise ColumnError(
-        f"{name} holds {codes}, far from its other values, which looks like a code for unknown",
+        f"{column.name} holds {codes}, far from its other values, which looks like a code for "
+        "unknown",
         f'If it is one, add {entry} to the "columns" of the schema. If it is a measurement, '
         'declare "limits" that include it',
         column.model_copy(update={"unknown_codes": (*column.unknown_codes, *sentinels)}),
     )
 
 
-def find_sentinels(numbers: FloatArray, name: str = "") -> list[float]:
-    """Return the sentinels among the finite `numbers` of the column `name`, in increasing order."""
-    distinct, counts = np.unique(numbers, return_counts=True)
-    is_code = np.isin(distinct, CODES)
+def find_sentinels(numbers: FloatArray) -> list[float]:
+    """Return the sentinels among the finite `numbers`, in increasing order."""
+    distinct, counts = np.unique(numbers[np.isfinite(numbers)], return_counts=True)
     is_sentinel = np.zeros(len(distinct), bool)
-
-    # Negative codes first, then each side outward, so that no sentinel hides the next one.
-    for index in sorted(np.flatnonzero(is_code), key=lambda i: (distinct[i] > 0, abs(distinct[i]))):
-        code = distinct[index]
-        distances = (distinct - code) * np.sign(code)
-        inner = distinct[(distances < 0) & ~is_sentinel]
-        outer_count = counts[(distances > 0) & ~is_code].sum()
-        if len(inner) and outer_count < counts[index]:
-            is_sentinel[index] = _is_isolated(code, counts[index], inner)
-
-    if 0 in distinct and _is_zero_sentinel(name, distinct[~is_sentinel], counts[~is_sentinel]):
-        is_sentinel |= distinct == 0
+    # The codes at one end stretch the column's range, so each end is tested without the other's.
+    for sign in (1, -1, 1):
+        indices = np.flatnonzero(~is_sentinel)[::sign]
+        is_sentinel[indices[_find_top_codes(distinct[indices], counts[indices])]] = True
     return list(map(float, distinct[is_sentinel] + 0.0))
 
 
-def _is_zero_sentinel(name: str, distinct: FloatArray, counts: NDArray[np.intp]) -> bool:
-    """Return whether 0 is a spike far below a continuous measurement, given its sorted values."""
-    is_spike = distinct[0] == 0 and counts[0] >= MIN_SPIKE_COUNT
-    is_continuous = len(distinct) > MIN_CONTINUOUS_VALUES
-    if not (is_spike and is_continuous and is_positive_measurement_name(name)):
+def _do_zeros_mislead(numbers: FloatArray, y: FloatArray) -> bool:
+    """Return whether the rows with 0 would get points that do not fit them, as the lowest values'.
+
+    A 0 is also a common dose or count. It misleads if the feature predicts the target, and the rows
+    with 0 have an ordinary target instead of continuing the trend of the low values. If most rows
+    have 0, they set the points of their range themselves.
+    """
+    is_known = np.isfinite(numbers) & np.isfinite(y)
+    numbers, ranks = numbers[is_known], pd.Series(y[is_known]).rank().to_numpy()
+    is_zero = numbers == 0
+    if not 0 < is_zero.mean() < 0.5 or not np.ptp(ranks[~is_zero]):
         return False
-    return bool(distinct[1] >= MIN_ZERO_GAP * np.median(distinct[1:].repeat(counts[1:])))
+    ranks = (ranks - ranks[~is_zero].mean()) / ranks[~is_zero].std()
+    other_numbers, other_ranks = numbers[~is_zero], ranks[~is_zero]
+    low_ranks = other_ranks[other_numbers <= np.quantile(other_numbers, LOW_END_QUANTILE)]
+
+    correlation = np.corrcoef(pd.Series(other_numbers).rank(), other_ranks)[0, 1]
+    z_scores = np.sqrt([len(other_ranks), len(low_ranks)]) * (correlation, low_ranks.mean())
+    zero_rank, low_rank = ranks[is_zero].mean(), low_ranks.mean()
+    reaches_low_end = zero_rank * np.sign(low_rank) >= abs(low_rank)
+    is_ordinary = abs(zero_rank) < 1
+    return bool(abs(z_scores).max() >= MIN_ASSOCIATION_Z and is_ordinary and not reaches_low_end)
 
 
-def _is_isolated(code: float, count: int, inner: FloatArray) -> bool:
-    """Return whether `code` is too far from `inner`, the distinct values on its side toward 0."""
-    gap = np.abs(inner - code).min()
-    if code < 0 <= inner.min():  # the only negative value
-        if code <= -10:
-            return abs(code) in NINES or count > 1
-        spacing = np.median(np.diff(inner)) if len(inner) > 1 else inf
-        return bool(count >= MIN_SPIKE_COUNT and gap >= MIN_GAP_STEPS * spacing)
-    if gap < MIN_RELATIVE_GAP * abs(code) or (len(inner) == 1 and abs(code) < 100):
+def _find_top_codes(distinct: FloatArray, counts: NDArray[np.intp]) -> NDArray[np.intp]:
+    """Return the indices of the sentinels at the end of `distinct`, which is sorted either way."""
+    # The innermost gap comes first, so that 666 does not pass as a value below 888.
+    for start in range(max(1, len(distinct) - MAX_SENTINELS), len(distinct)):
+        values, value_counts = distinct[start:], counts[start:]
+        is_code = np.isin(abs(values), CONVENTIONAL_CODES) | np.isin(values, range(-9, 1))
+        is_suspect = is_code | (value_counts >= MIN_SPIKE_COUNT)
+        if not is_suspect[0] or value_counts[~is_suspect].sum() >= value_counts[0]:
+            continue
+        code_count = int(value_counts[is_code].sum()) if is_code[0] else 0
+        if _is_isolated(values[0], code_count, distinct[:start], counts[:start]):
+            return start + np.flatnonzero(is_suspect)
+    return np.empty(0, np.intp)
+
+
+def _is_isolated(
+    value: float, code_count: int, others: FloatArray, counts: NDArray[np.intp]
+) -> bool:
+    """Return whether `value` lies too far beyond the sorted distinct `others` to be one of them.
+
+    `code_count` is the number of rows with a conventional code from `value` on, or 0 if `value` is
+    only a repeated one.
+    """
+    gap = abs(value - others[-1])
+    if value > 0 and (value < others[-1] or gap < MIN_RELATIVE_GAP * value):
         return False
-    min_ratio = _get_min_gap_ratio(abs(code), count, len(inner))
-    return min_ratio is not None and bool(gap >= min_ratio * np.ptp(inner))
+    if len(others) == 1:
+        return bool(code_count) and abs(value) >= 100
+    if gap <= MIN_GAP_STEPS * np.median(abs(np.diff(others))):
+        return False
 
-
-def _get_min_gap_ratio(magnitude: float, count: int, inner_count: int) -> float | None:
-    """Return the gap that makes a code a sentinel, in ranges of the other values, if any does."""
-    if magnitude < 10:
-        return 1 if magnitude == 9 and count >= MIN_SPIKE_COUNT else None
-    if count >= MIN_SPIKE_COUNT:
-        return 0.25 if inner_count >= MIN_CONTINUOUS_VALUES else 1
-    if magnitude not in NINES:
-        return None
-    if magnitude > 100:
-        return 2
-    return 10 if count > 1 else None
+    is_far = gap >= FAR_GAP_RANGES * np.ptp(others)
+    is_only_negative = value < 0 <= others.min()
+    if not code_count:
+        return bool(is_far and len(others) >= MIN_CONTINUOUS_VALUES)
+    if code_count < MIN_SPIKE_COUNT:
+        is_unlikely = abs(value) >= 100 or (code_count > 1 and abs(value) >= 10)
+        return bool((is_far and is_unlikely) or (is_only_negative and value <= -10))
+    if value == 0:
+        median = np.quantile(others, 0.5, weights=counts, method="inverted_cdf")
+        return bool(len(others) >= MIN_CONTINUOUS_VALUES and gap >= MIN_ZERO_GAP * median > 0)
+    deviation = np.sqrt(np.cov(others, fweights=counts))
+    return bool(is_only_negative or gap >= deviation)

@@ -1,6 +1,5 @@
 """The kinds of target. Each encodes and validates its column, for training and evaluation alike."""
 
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,23 +19,26 @@ from barocard_scoring.tabular.dataframe_parsing import (
     to_string_array,
     with_detected_unit,
 )
+from barocard_scoring.tabular.table_loading import get_file_schema
 from barocard_scoring.utils.name_matching import (
     NameIndex,
     casefold_text,
     normalize_level,
     normalize_text,
 )
+from barocard_scoring.utils.number_text import parse_number
 from barocard_training.data.column_heuristics import MAX_LEVELS
+from barocard_training.data.diagnostics import ColumnError
 from barocard_training.data.sentinels import check_sentinels
 from barocard_training.data.type_inference import build_text_error, infer_levels, validate_values
 
-_NEGATIVE_CLASS = re.compile(
-    r"no([ _-].*)?|not[ _-].*|non[ _-].*|none|neg(ative)?|normal|healthy|control|benign|absent"
-    r"|alive|survived|low|good|false|0"
-)
-# Positive classes that can sort before their opposite, as "died" does before "discharged".
-_POSITIVE_CLASS = re.compile(r"dead|death|deceased|died|expired|ja")
+# The negative and the positive class, where no declaration is needed. True and false equal 1 and 0.
+_CERTAIN_CLASSES = [("0", "1"), ("no", "yes"), ("n", "y")]
 _UNKNOWN_CLASS_ADVICE = "If a class means unknown, list it in the schema's unknown_codes"
+
+
+class AmbiguousClassError(ColumnError):
+    """Either of two classes could be positive. The proposal lists them in scikit-learn's order."""
 
 
 class EncodedTarget(NamedTuple):
@@ -109,7 +111,7 @@ class BinaryTarget(TargetKind):
         if len(levels) != 2:
             raise _build_class_count_error(column.name, len(levels))
 
-        classes = self._order_classes(column, (levels[0], levels[1]))
+        classes = self._order_classes(column, (levels[0], levels[1]), table)
         feature = Feature(**dict(readable) | {"type": "category", "levels": classes})
         y = parse_categorical_column(feature, cells)
         validate_values(feature, y, cells.index)
@@ -119,15 +121,21 @@ class BinaryTarget(TargetKind):
         if np.nanmin(encoded.y) == np.nanmax(encoded.y):
             raise _build_class_count_error(encoded.target.name, 1)
 
-    def _order_classes(self, column: Column, levels: tuple[str, str]) -> tuple[str, str]:
+    def _order_classes(
+        self, column: Column, levels: tuple[str, str], table: pd.DataFrame
+    ) -> tuple[str, str]:
         """Return the negative class, then the positive class."""
         if self.positive is None:
-            first, second = levels if column.levels else sorted(levels, key=_rank_class)
-            return first, second
+            return levels if column.levels else _infer_class_order(column, levels, table)
         matches = NameIndex(levels, normalize_level).find(self.positive)
         if not matches:
             raise TableError(f"the classes of {column.name} are {levels[0]!r} and {levels[1]!r}")
         return levels[1 - matches[0]], levels[matches[0]]
+
+
+def are_yes_and_no(classes: tuple[str, str]) -> bool:
+    """Return whether `classes` say only that an event is absent, and that it is present."""
+    return tuple(map(normalize_level, classes)) in _CERTAIN_CLASSES
 
 
 def get_target_kind(target: Target) -> TargetKind:
@@ -151,7 +159,24 @@ def _build_class_count_error(name: str, class_count: int) -> TableError:
     )
 
 
-def _rank_class(level: str) -> int:
-    """Return -1 for a name that means negative, 1 for one that means positive, or else 0."""
-    text = casefold_text(level)
-    return bool(_POSITIVE_CLASS.fullmatch(text)) - bool(_NEGATIVE_CLASS.fullmatch(text))
+def _infer_class_order(
+    column: Column, levels: tuple[str, str], table: pd.DataFrame
+) -> tuple[str, str]:
+    """Return the negative and the positive class where they are certain, or else raise."""
+    coded_classes = [
+        tuple(map(normalize_level, entry.levels))
+        for entry in get_file_schema(table).columns
+        if entry.name == column.name
+    ]
+    for classes in (*_CERTAIN_CLASSES, *coded_classes):
+        for negative, positive in (levels, levels[::-1]):
+            if (normalize_level(negative), normalize_level(positive)) == classes:
+                return negative, positive
+
+    sorted_levels = sorted(levels, key=lambda level: (parse_number(level) or 0, level))
+    raise AmbiguousClassError(
+        f"the classes of {column.name} are {levels[0]!r} and {levels[1]!r}, and either could be "
+        "the event",
+        "Name it with `positive`",
+        column.model_copy(update={"levels": sorted_levels}),
+    )

@@ -42,6 +42,9 @@ class TrainingInput:
     """Columns that are no features. A name applies to every column that has it."""
     accepted_ranges: Mapping[str, Bounds] = field(default_factory=dict)
     """For each name, a range without sentinels, which replaces the declared limits as such."""
+    sorts_classes: bool = False
+    """Whether the later of two ambiguous classes is positive, as in scikit-learn. Otherwise they
+    are a problem."""
 
     @classmethod
     def from_arrays(
@@ -57,7 +60,7 @@ class TrainingInput:
             warn_training(f"{target} is the target, and is left out of the features")
         if groups is not None and groups is not False:
             table, groups = _append_column(table, pd.Series(groups), "group")
-        return cls(table, target, groups, read_schema(schema), features)
+        return cls(table, target, groups, read_schema(schema), features, sorts_classes=True)
 
     @classmethod
     def from_model(

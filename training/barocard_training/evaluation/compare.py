@@ -91,9 +91,11 @@ def compare(
         raise ModelError("rules must hold at least one card size")
 
     if isinstance(y, str):
-        training_input = TrainingInput(X, y, groups, read_schema(schema), ignore=ignore)
+        training_input = TrainingInput(X, y, groups, read_schema(schema))
     else:
-        training_input = replace(TrainingInput.from_arrays(X, y, groups, schema), ignore=ignore)
+        training_input = TrainingInput.from_arrays(X, y, groups, schema)
+    # The methods rank alike whichever class is positive.
+    training_input = replace(training_input, ignore=ignore, sorts_classes=True)
     classify = method != "regscore" if method else not flag and training_input.has_two_classes
     configs = _make_card_configs(classify, rules, flag, seed)
     cohort = prepare_cohort(training_input, next(iter(configs.values())).cohort_requirements)

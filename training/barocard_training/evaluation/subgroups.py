@@ -61,7 +61,7 @@ def split_into_subgroups(cells: pd.Series, declaration: Column | None) -> RowMas
     non_missing = numbers[~np.isnan(numbers)]
     if INVALID in non_missing or len(np.unique(non_missing)) <= MAX_NUMERIC_LEVELS:
         return split_by_level(cells)
-    sentinels = [] if column.limits else find_sentinels(non_missing, name)
+    sentinels = [] if column.limits else find_sentinels(non_missing)
     masks = _split_into_tertiles(name, np.where(np.isin(numbers, sentinels), np.nan, numbers))
     return {label: mask for label, mask in masks.items() if mask.any()}
 
