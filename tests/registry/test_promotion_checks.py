@@ -4,7 +4,12 @@ import pytest
 
 from barocard import BarocardError, RegScore
 from barocard_training.evaluation.promotion import find_performance_regressions
-from support.cards import make_card, make_categorical_feature, make_synthetic_clinic
+from support.cards import (
+    make_card,
+    make_categorical_feature,
+    make_format_3_card,
+    make_synthetic_clinic,
+)
 from support.registry import AGE, FLAG, make_age_card
 
 # The expected message, and the arguments of make_age_card that cause it.
@@ -132,3 +137,18 @@ def test_performance_check_with_repeat_visits_has_nominal_false_positive_rate():
         rejection_count += any(find_performance_regressions(old, new, visits, "id"))
 
     assert 3 <= rejection_count <= 20
+
+
+@pytest.mark.parametrize(("old", "new", "expected"), [("a", "b", 1), ("b", "a", 0), ("a", "a", 0)])
+def test_performance_check_without_probabilities_compares_aucs(old, new, expected):
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(100, 2)), columns=["a", "b"])
+    table["y"] = (table.a > 0).astype(int)
+    flag = {"name": "high", "comparator": ">", "threshold": 0.5, "cutoff": 0}
+    cards = [
+        make_format_3_card([name], [{"feature": name, "slope": 1}], link="logistic", flag=flag)
+        for name in (old, new)
+    ]
+
+    failures = list(find_performance_regressions(*cards, table, None))
+
+    assert ["its AUC" in failure for failure in failures] == [True] * expected

@@ -7,8 +7,14 @@ from scipy import stats
 from sklearn import metrics
 from statsmodels import api as sm
 
-from barocard import BarocardError, evaluate
-from support.cards import POSITIVE_RECORD, make_card, make_numeric_feature, make_step_term
+from barocard import BarocardError, RiskScore, evaluate
+from support.cards import (
+    POSITIVE_RECORD,
+    make_card,
+    make_format_3_card,
+    make_numeric_feature,
+    make_step_term,
+)
 from support.evaluation import make_noisy_table, make_training_table, train_pressure_card
 
 
@@ -287,3 +293,114 @@ def test_evaluate_sentinel_in_subgroup_column_is_unknown(card, table, unit):
     weights = [f"{999 if index < 20 else 50 + index % 60}{unit}" for index in range(200)]
     result = evaluate(card, table[:200].assign(weight=weights), by=["weight"])
     assert result.subgroup_counts["weight unknown"]["rows"] == 20
+
+
+def test_evaluate_training_table_with_one_blank_cell_is_apparent(card):
+    table = make_training_table().astype({"age": float})
+    table.loc[0, "age"] = table.loc[1, "pressure"] = np.nan
+    assert evaluate(card, table).kind == "apparent"
+
+
+@pytest.fixture(scope="module")
+def blanked_evaluation(tables):
+    """A held-out table without `thal`, which the card scores but has no unknown row for."""
+    table = pd.read_csv(tables / "cleveland.csv").dropna()
+    train, test = table[:150], table[150:].assign(thal=np.nan)
+    card = RiskScore(require=["thal"]).fit(train.drop(columns="disease"), train.disease).card_
+    return evaluate(card, test), card.predict(test).flag.astype(float), test.disease
+
+
+def test_evaluate_undecided_rows_stay_in_denominators(blanked_evaluation):
+    result, flags, disease = blanked_evaluation
+    expected = {
+        "accuracy": (flags == disease).mean(),
+        "sensitivity": (flags[disease == 1] == 1).mean(),
+        "specificity": (flags[disease == 0] == 0).mean(),
+        "undecided": flags.isna().mean(),
+    }
+    assert expected["undecided"] > 0.1
+    assert result.figures["value"][list(expected)].to_dict() == pytest.approx(expected)
+
+
+def test_evaluate_missing_feature_is_named_before_metrics(blanked_evaluation):
+    result, *_ = blanked_evaluation
+    assert result.missing_features == {"thal": (1, 0)}
+    assert "thal is unknown in 100% of these rows" in str(result).partition("Metric")[0]
+
+
+def test_evaluate_rows_without_estimate_stay_in_flag_metrics(mpap):
+    flagged, undecided = POSITIVE_RECORD | {"vmi": None}, dict.fromkeys(POSITIVE_RECORD)
+    table = pd.DataFrame([POSITIVE_RECORD, POSITIVE_RECORD, flagged, undecided]).assign(mpap=40)
+    result = evaluate(mpap, table)
+    assert result.rows["without_estimate"] == 2
+    assert result.figures["value"]["sensitivity"] == 0.75
+
+
+def make_score_card(points=1, target=None, flag=None, **fields):
+    """A published score of `event`: `points` for each ten years from 30 to 80."""
+    return make_format_3_card(
+        ["age"],
+        [{"feature": "age", "slope": points / 10, "start": 30, "end": 80, "step": 1}],
+        link="logistic",
+        target=target or {"name": "event", "classes": ["0", "1"]},
+        flag={"name": "high", "comparator": ">", "threshold": 0.5, "cutoff": 3} | (flag or {}),
+        **fields,
+    )
+
+
+@pytest.fixture(scope="module")
+def event_table(table):
+    return table.assign(event=(table.pressure > 120).astype(int))
+
+
+BANDS = [{"name": "low", "max": 2}, {"name": "high", "max": 5}, {"name": "empty"}]
+RISK_TABLE = {"table": [[0, 0.1], [3, 0.5]]}
+
+
+def test_evaluate_score_without_probability_has_no_risk_metrics(event_table):
+    result = evaluate(make_score_card(), event_table)
+    scores = make_score_card().predict(event_table).estimate
+    assert result.figures["value"]["auc"] == pytest.approx(
+        metrics.roc_auc_score(event_table.event, scores)
+    )
+    assert "brier" not in result.figures.index
+    assert list(result.decision_curve) == ["threshold", "flag", "treat_all", "treat_none"]
+
+
+def test_evaluate_bands_give_predicted_and_observed_risk(event_table):
+    card = make_score_card(risk=RISK_TABLE, bands=BANDS)
+    events = event_table.event[card.predict(event_table).band == "high"]
+    interval = stats.binomtest(events.sum(), len(events)).proportion_ci(method="wilson")
+    figures = evaluate(card, event_table).band_figures
+    expected = [len(events) / len(event_table), 0.5, events.mean(), *interval]
+    assert figures.loc["high"].tolist() == pytest.approx(expected, abs=1e-3)
+    assert figures["fraction"]["empty"] == 0
+
+
+def test_evaluate_rule_in_flag_has_no_metric_of_negatives(event_table):
+    expected = evaluate(make_score_card(), event_table).figures["value"]
+    values = evaluate(make_score_card(flag={"otherwise": "undecided"}), event_table).figures[
+        "value"
+    ]
+    names = ["sensitivity", "specificity", "ppv"]
+    assert values[names].tolist() == expected[names].tolist()
+    assert set(expected.index) - set(values.index) == {"accuracy", "f1", "npv"}
+
+
+@pytest.mark.parametrize("target", [None, {"name": "event"}])
+@pytest.mark.parametrize("flag", [None, {"comparator": ">=", "threshold": 1}])
+def test_evaluate_against_same_condition_in_other_words(event_table, target, flag):
+    other = make_score_card(2, target, flag)
+    figures = evaluate(make_score_card(), event_table, against=other).against.figures
+    expected = metrics.recall_score(event_table.event, other.predict(event_table).flag.astype(int))
+    assert figures["other"]["sensitivity"] == pytest.approx(expected)
+
+
+def test_evaluate_against_net_benefit_interval_matches_t_interval(card, smaller_card, table):
+    gains = np.where(table.pressure > 120, 1, -0.3 / 0.7)
+    benefits = [gains * (model.predict(table).probability >= 0.3) for model in (card, smaller_card)]
+    expected = stats.ttest_rel(*benefits).confidence_interval()
+    curve = evaluate(card, table, against=smaller_card).against.net_benefit.set_index("threshold")
+    assert curve["difference"][0.3] == pytest.approx(np.mean(benefits[0] - benefits[1]))
+    interval = curve.loc[0.3, ["low", "high"]].tolist()
+    assert interval == pytest.approx(expected, abs=0.1 * (expected.high - expected.low))

@@ -4,11 +4,12 @@ import re
 
 import pandas as pd
 import pytest
-from sklearn.metrics import auc
+from sklearn.metrics import auc, roc_auc_score
 
-from barocard import BarocardError, evaluate, plots, refit, report, validate
+from barocard import BarocardError, RegScore, evaluate, plots, refit, report, validate
 from support.cards import POSITIVE_RECORD
 from support.evaluation import make_noisy_table, make_training_table, train_pressure_card
+from support.random_cards import generate_card, generate_table
 
 
 @pytest.fixture(scope="module")
@@ -145,3 +146,61 @@ def test_report_refitted_card_reports_model_updating():
 def test_report_against_without_table_is_rejected(mpap):
     with pytest.raises(BarocardError, match="`against` needs a table"):
         report(mpap, against=mpap)
+
+
+def get_cells(page, label):
+    """Return the cells of each table row that starts with `label`."""
+    rows = re.findall(rf'<th scope="row">\s*{re.escape(label)}</th>(.*?)</tr>', page, re.DOTALL)
+    return [re.findall(r"<td>(.*?)</td>", row) for row in rows]
+
+
+def test_report_opens_with_the_only_specificity_that_it_gives(full_report):
+    summary, _, rest = full_report.partition("<article")
+    [cited] = get_cells(summary, "Specificity")
+    assert "Results to cite: nested cross-validation" in summary
+    assert [cells for cells in get_cells(rest, "Specificity") if len(cells) == 3] == [cited]
+    assert not re.search(r"specificity \d", rest)
+
+
+def test_report_without_table_cites_metrics_of_training():
+    card = train_pressure_card()
+    [(value, *_)] = get_cells(report(card), "Sensitivity")
+    assert value == f"{card.provenance.metrics['sensitivity']:.1%}"
+
+
+def test_report_describes_candidates_that_are_not_on_the_card():
+    table = make_noisy_table(200, seed=1)
+    table.loc[:49, "noise"] = None
+    page = report(train_pressure_card(), table)
+    quartiles = table.noise[table.pressure > 120].quantile([0.5, 0.25, 0.75])
+    [(_, with_condition, _, missing)] = get_cells(page, "noise")
+    assert with_condition == "{:.3g} ({:.3g} to {:.3g})".format(*quartiles)
+    assert missing == "50 (25%)"
+    large_count = (table.effusion == "Large").sum()
+    assert get_cells(page, "Large")[0][0] == f"{large_count} ({large_count / 200:.0%})"
+
+
+def test_report_names_candidate_that_the_table_lacks():
+    page = report(train_pressure_card(), make_noisy_table(200, seed=1).drop(columns="noise"))
+    assert get_cells(page, "noise")[0][-1] == "not in this table"
+
+
+def test_report_provenance_has_no_program_syntax():
+    X = make_training_table()
+    schema = {"columns": [{"name": "noise", "unit": "mg"}]}
+    estimator = RegScore(2, monotone={"age": 1}, schema=schema).fit(X, X.pop("pressure"))
+    provenance = re.search(r"<h2>Provenance.*?</table>", report(estimator.card_), re.DOTALL)[0]
+    assert "monotone: age (rising)" in provenance
+    assert not re.search(r"[{}\[\]]|&#34;", provenance)
+
+
+@pytest.mark.parametrize("seed", [seed for seed in range(16) if seed % 4 < 2])
+def test_report_card_of_any_form_has_its_auc(seed):
+    """The cards have slopes, formulas, risk tables, bands, or no probability."""
+    card, table = generate_card(seed), generate_table(seed, 120).assign(y=[0, 1] * 60)
+    estimates = card.predict(table).estimate.dropna()
+    sign = -1 if "<" in card.decision.comparator else 1
+    expected = roc_auc_score(
+        card.flag.evaluate_condition(table.y[estimates.index]), sign * estimates
+    )
+    assert get_cells(report(card, table, by=["kind"]), "AUC")[0][0] == f"{expected:.3f}"

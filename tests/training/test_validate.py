@@ -5,10 +5,21 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.stats import ttest_rel
 from statsmodels.stats.meta_analysis import combine_effects
 
-from barocard import BarocardError, IntervalCodedScore, RegScore, evaluate, plots, validate
+from barocard import (
+    BarocardError,
+    IntervalCodedScore,
+    RegScore,
+    evaluate,
+    load,
+    plots,
+    refit,
+    validate,
+)
 from barocard_training.statistics.significance import pool_random_effects
+from support.cards import make_card, make_categorical_feature, make_level_term
 from support.cli import run_cli
 
 
@@ -246,3 +257,77 @@ def test_validate_training_groups_missing_from_table_raises(table):
     card = train_card(table, groups=np.arange(len(table)) // 4)
     with pytest.raises(BarocardError, match="training grouped these rows"):
         validate(card, table, resamples=10)
+
+
+def test_validate_published_card_points_to_evaluate_and_against(cases_directory):
+    table = pd.read_csv(cases_directory / "pbc_four_years.csv")
+    with pytest.raises(BarocardError, match=r"not trained by barocard.* evaluate.*`against`"):
+        validate(load(cases_directory / "child_pugh"), table)
+
+
+def test_validate_refitted_card_is_rejected(card, site_table):
+    with pytest.raises(BarocardError, match="was refitted"):
+        validate(refit(card, site_table), site_table)
+
+
+def test_validate_edited_card_is_rejected(card, table):
+    with pytest.raises(BarocardError, match="was edited"):
+        validate(card.model_copy(update={"baseline": 0}), table)
+
+
+@pytest.fixture(scope="module")
+def fixed_card():
+    """A published card that knows only `twin_b`."""
+    return make_card(
+        [make_categorical_feature("twin_b", "False", "True")],
+        [make_level_term("twin_b", {"False": 0, "True": 3})],
+        55,
+        flag={"name": "high", "comparator": ">", "threshold": 57},
+    )
+
+
+@pytest.fixture(scope="module")
+def paired_validation(card, table, fixed_card):
+    return validate(card, table, against=fixed_card, resamples=40, n_jobs=1)
+
+
+def test_validate_against_pairs_nested_predictions_with_fixed_ones(
+    table, fixed_card, validation, paired_validation
+):
+    figures = paired_validation.against.figures
+    assert paired_validation.against.row_count == len(table)
+    assert figures["value"]["mae"] == pytest.approx(validation.figures["value"]["mae"])
+    assert figures["other"]["mae"] == pytest.approx(
+        (fixed_card.predict(table).estimate - table.y).abs().mean()
+    )
+
+
+def test_validate_against_interval_counts_each_patient_once(table, fixed_card, paired_validation):
+    sample = paired_validation.nested.sample
+    errors = pd.Series(abs(sample.scores.estimate - sample.y)).groupby(sample.row_indices).mean()
+    other_errors = (fixed_card.predict(table).estimate - table.y).abs()
+    expected = ttest_rel(errors, other_errors).confidence_interval()
+    interval = paired_validation.against.figures.loc["mae", ["low", "high"]].tolist()
+    assert interval == pytest.approx(expected, abs=0.1 * (expected.high - expected.low))
+
+
+def test_validate_against_better_card_has_higher_net_benefit(paired_validation):
+    assert paired_validation.against.net_benefit.set_index("threshold")["low"][0.5] > 0
+    assert "Net benefit against the other model" in str(paired_validation)
+
+
+def test_validate_sharp_cut_moves_less_than_cut_of_a_trend():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.uniform(0, 100, (300, 2)).round(), columns=["sharp", "trend"])
+    table["y"] = (10 * (table.sharp >= 60) + 0.1 * table.trend + rng.normal(0, 3, 300)).round(1)
+    card = train_card(table, bins="learned")
+    cuts = validate(card, table, resamples=40, n_jobs=1).stability.cuts.set_index("feature")
+    widths = (cuts["high"] - cuts["low"]).groupby("feature").max()
+    assert cuts["median"]["sharp"] == pytest.approx(60, abs=2)
+    assert widths["sharp"] <= 4 < widths["trend"]
+
+
+def test_validate_applies_bands_to_nested_estimates(card, table):
+    banded = card.model_copy(update={"bands": [{"name": "low", "max": 56}, {"name": "high"}]})
+    figures = validate(banded, table, resamples=10, n_jobs=1).nested.band_figures
+    assert figures["observed"]["high"] == pytest.approx((table.y[table.strong] > 57).mean())

@@ -15,7 +15,7 @@ from barocard_scoring.utils.number_text import format_number, format_signed
 MIN_EVENTS_PER_CANDIDATE = 10
 
 _UPDATE_LABELS = ("untouched", "intercept", "slope", "points")
-_FLAG_METRIC_NAMES = {"cases", "sensitivity", "specificity", "accuracy", "accuracy_of_one_answer"}
+_FLAG_METRIC_NAMES = {"cases", "sensitivity", "specificity"}
 
 
 def assemble_printout(
@@ -190,11 +190,11 @@ def _format_flag_metrics(provenance: Provenance) -> str:
     proportions = ", ".join(
         f"{name} {_format_metric(provenance, name, '.1%')}"
         for name in ("sensitivity", "specificity", "accuracy")
+        if name in metrics
     )
-    return (
-        f"The flag, on {metrics['cases']:,.0f} cases: {proportions}, against "
-        f"{metrics['accuracy_of_one_answer']:.1%} for always predicting the majority class."
-    )
+    if null_accuracy := metrics.get("accuracy_of_one_answer"):
+        proportions += f", against {null_accuracy:.1%} for always predicting the majority class"
+    return f"The flag, on {metrics['cases']:,.0f} cases: {proportions}."
 
 
 def _format_optimality_gap(gap: float) -> str:

@@ -1,14 +1,17 @@
-"""Compare a table with the histograms that a model keeps of its training rows."""
+"""The values in a table, and how they compare with the histograms of a model's training rows."""
 
+from contextlib import suppress
 from math import isqrt
 
 import numpy as np
 import pandas as pd
 
+from barocard_scoring.errors import TableError
 from barocard_scoring.models.base import FeatureHistogram, Model
-from barocard_scoring.rendering.tables import DisplayTable
+from barocard_scoring.schema.columns import Column, Feature, sort_derived_columns
 from barocard_scoring.schema.parsing import FloatArray
-from barocard_scoring.tabular.dataframe_parsing import parse_dataframe
+from barocard_scoring.tabular.dataframe_parsing import get_column, parse_dataframe
+from barocard_training.data.type_inference import EncodedColumn, UnusableColumnError, infer_feature
 from barocard_training.outcomes import get_outcome
 
 STORED_SHARE_PRECISION = 0.0005 + 1e-9  # the histograms are rounded to three decimal places
@@ -17,11 +20,45 @@ MIN_EXCESS_UNKNOWN_FRACTION = 0.1
 type EncodedColumns = dict[str, FloatArray]
 
 
+def encode_features(model: Model, table: pd.DataFrame) -> EncodedColumns:
+    """Return the encoded values of the model's features, the derived ones included, by name."""
+    values = parse_dataframe(model.features, table)
+    model.validator.validate(values)
+    return dict(zip((feature.name for feature in model.features), values, strict=True))
+
+
 def encode_columns(model: Model, table: pd.DataFrame, y: FloatArray) -> EncodedColumns:
     """Return the encoded values of the model's features and target, by name."""
-    names = [feature.name for feature in model.features]
-    columns = dict(zip(names, parse_dataframe(model.features, table), strict=True))
-    return columns | {model.target.name: y}
+    return encode_features(model, table) | {model.target.name: y}
+
+
+def encode_candidates(
+    model: Model, table: pd.DataFrame, y: FloatArray
+) -> dict[str, EncodedColumn | None]:
+    """Encode the target, the model's features and its other candidates, as training would.
+
+    A candidate is None if `table` lacks it, or holds nothing that training could use.
+    """
+    values = encode_columns(model, table, y)
+    features = {feature.name: feature for feature in (model.target_feature, *model.features)}
+    declarations = {column.name: column for column in model.provenance.declarations}
+    names = dict.fromkeys([model.target.name, *model.provenance.candidates, *features])
+    derived_columns = sort_derived_columns([*model.features, *model.provenance.declarations])
+    input_names = [name for column in derived_columns for name in column.input_names]
+
+    for name in dict.fromkeys([*names, *input_names]).keys() - features.keys():
+        with suppress(TableError, UnusableColumnError):
+            declaration = declarations.get(name) or Column(name=name)
+            features[name], values[name] = infer_feature(declaration, get_column(table, name))
+    for column in derived_columns:
+        if column.name not in values and values.keys() >= set(column.input_names):
+            assert column.parsed_formula
+            features[column.name] = Feature(**column.model_dump() | {"type": "number"})
+            values[column.name] = column.parsed_formula.evaluate(values)
+    return {
+        name: EncodedColumn(features[name], values[name]) if name in values else None
+        for name in names
+    }
 
 
 def is_training_table(model: Model, table: pd.DataFrame, y: FloatArray) -> bool:
@@ -44,7 +81,8 @@ def is_training_table(model: Model, table: pd.DataFrame, y: FloatArray) -> bool:
     # The histograms of a pre-trained image model include the rows without a target.
     for rows in (is_labeled, slice(None)):
         differences = [
-            _compute_fractions(model, histogram, columns[histogram.name][rows]) - histogram.shares
+            compute_bin_fractions(model, histogram, columns[histogram.name][rows])
+            - histogram.shares
             for histogram in model.spreads
         ]
         if abs(np.concatenate(differences)).max() <= tolerance:
@@ -61,32 +99,18 @@ def find_missing_features(
     """
     training_fractions = {histogram.name: histogram.shares[-1] for histogram in model.spreads}
     missing_features = {}
-    for feature, values in zip(model.features, parse_dataframe(model.features, table), strict=True):
-        fraction, expected = float(np.isnan(values).mean()), training_fractions.get(feature.name)
+    for name, values in encode_features(model, table).items():
+        fraction, expected = float(np.isnan(values).mean()), training_fractions.get(name)
         excess = fraction - (baseline := expected or 0)
         if excess >= max(MIN_EXCESS_UNKNOWN_FRACTION, min(baseline, (1 - baseline) / 2)):
-            missing_features[feature.name] = fraction, expected
+            missing_features[name] = fraction, expected
     return missing_features
 
 
-def build_distribution_tables(model: Model, columns: EncodedColumns) -> list[DisplayTable]:
-    """Lay out each histogram of the training rows, and that of `columns` if they have it."""
-    tables = []
-    for histogram in model.spreads:
-        fractions = {"Training": np.array(histogram.shares)}
-        if histogram.name in columns:
-            fractions["This table"] = _compute_fractions(model, histogram, columns[histogram.name])
-        labels = model.get_histogram_axis(histogram).format_bin_labels()
-        rows = [
-            [label, *(f"{fraction:.1%}" for fraction in bin_fractions)]
-            for label, *bin_fractions in zip(labels, *fractions.values(), strict=True)
-            if any(bin_fractions)
-        ]
-        tables.append(DisplayTable("", [histogram.name, *fractions], rows))
-    return tables
-
-
-def _compute_fractions(model: Model, histogram: FeatureHistogram, values: FloatArray) -> FloatArray:
+def compute_bin_fractions(
+    model: Model, histogram: FeatureHistogram, values: FloatArray
+) -> FloatArray:
+    """Return the fraction of the valid `values` in each bin, then the fraction that is unknown."""
     counts = model.count_bins(histogram, values[~np.isinf(values)])  # infinity encodes an error
     fractions: FloatArray = counts / (counts.sum() or 1)
     return fractions

@@ -84,4 +84,5 @@ def evaluate(
         subgroup_masks=find_subgroups(model, table, by, sample.row_indices),
         missing_features=find_missing_features(model, table.iloc[sample.row_indices]),
         against=comparison,
+        bands=model.bands,
     )

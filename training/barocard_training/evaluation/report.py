@@ -17,12 +17,12 @@ from barocard_scoring.rendering.html import render_template
 from barocard_scoring.rendering.tables import DisplayTable
 from barocard_scoring.utils.name_matching import NameIndex
 from barocard_training.data.groups import GroupChoice
-from barocard_training.data.labeled_rows import select_labeled_rows
-from barocard_training.evaluation.distributions import build_distribution_tables, encode_columns
+from barocard_training.data.labeled_rows import LabeledRows, select_labeled_rows
+from barocard_training.evaluation.distributions import encode_candidates
 from barocard_training.evaluation.evaluate import evaluate
 from barocard_training.evaluation.plots import performance, training
 from barocard_training.evaluation.plots import validation as validation_plots
-from barocard_training.evaluation.presentation import notes, tables
+from barocard_training.evaluation.presentation import cohort, notes, tables
 from barocard_training.evaluation.presentation.provenance import (
     build_provenance_table,
     get_training_figures,
@@ -92,24 +92,17 @@ def report(
     if validation is not None and validation.model != model:
         raise ModelError("validation must be the result of validate for the same model")
 
-    evaluation = None
-    columns = {}
+    evaluation = rows = None
     if table is not None:
         by = by or get_default_subgroup_columns(model, table)
         rows = select_labeled_rows(model, table, target, False)
         evaluation = evaluate(model, table, target=target, group=group, by=by, against=against)
-        if evaluation.kind != "apparent":
-            columns = encode_columns(model, rows.table, rows.y)
 
     contents = ReportContents(model, evaluation, validation)
     sections = list(_build_performance_sections(contents))
     if validation:
         sections += _build_validation_sections(validation)
-    if model.spreads:
-        cohort_tables = build_distribution_tables(model, columns)
-        sections.append(
-            ReportSection("Cohort", ["The fraction of rows in each range."], cohort_tables)
-        )
+    sections += _build_cohort_sections(model, evaluation, rows)
     sections += [_build_provenance_section(model), _build_tripod_section(contents)]
 
     summary = _build_summary(contents)
@@ -202,6 +195,7 @@ def _build_performance_sections(contents: ReportContents) -> Iterator[ReportSect
     metric_tables = [
         tables.build_metric_table(primary.outcome, primary.figures),
         *(() if primary is contents.cited else tables.build_paired_tables(primary)),
+        *tables.build_band_tables(primary),
         *tables.build_rejection_tables(primary),
     ]
     yield ReportSection(notes.HEADINGS[primary.kind], sentences, metric_tables, plots)
@@ -263,6 +257,24 @@ def _build_validation_sections(validation: Validation) -> Iterator[ReportSection
     if size := validation.sample_size:
         table = tables.build_sample_size_table(size)
         yield ReportSection("Sample size", [notes.describe_sample_size(size)], [table])
+
+
+def _build_cohort_sections(
+    model: Model, evaluation: Evaluation | None, rows: LabeledRows | None
+) -> Iterator[ReportSection]:
+    """Describe the evaluated rows. Add the histograms of the training rows, if those differ."""
+    sentences, cohort_tables, values = [], [], {}
+    if evaluation and rows:
+        columns = encode_candidates(model, rows.table, rows.y)
+        sentences.append(notes.describe_rows(evaluation))
+        cohort_tables.append(cohort.build_characteristics_table(evaluation, columns))
+        used_rows = evaluation.sample.row_indices
+        values = {name: column.values[used_rows] for name, column in columns.items() if column}
+    if model.spreads and not (evaluation and evaluation.kind == "apparent"):
+        sentences.append("The tables of ranges give the fraction of the rows in each.")
+        cohort_tables += cohort.build_distribution_tables(model, values)
+    if cohort_tables:
+        yield ReportSection("Cohort", sentences, cohort_tables)
 
 
 def _build_provenance_section(model: Model) -> ReportSection:

@@ -1,8 +1,9 @@
 """The results of `evaluate`, `validate` and `compare`, as numbers only."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from math import nan
+from math import ceil, nan
 from typing import Literal
 
 import numpy as np
@@ -10,6 +11,7 @@ import pandas as pd
 
 from barocard_scoring.models.base import Model, Scores
 from barocard_scoring.models.card import Card
+from barocard_scoring.models.risk import Band, find_band_indices
 from barocard_training.evaluation import sites
 from barocard_training.evaluation.labeled_predictions import LabeledPredictions
 from barocard_training.evaluation.paired import PairedComparison
@@ -22,7 +24,10 @@ from barocard_training.statistics.curves import compute_decision_curve, compute_
 from barocard_training.statistics.events import Events
 from barocard_training.statistics.sample import PredictionSample
 from barocard_training.statistics.sample_size import SampleSize
-from barocard_training.statistics.significance import run_cross_validated_t_test
+from barocard_training.statistics.significance import (
+    compute_wilson_interval,
+    run_cross_validated_t_test,
+)
 
 type EvaluationKind = Literal["apparent", "validation", "nested", "sites"]
 
@@ -43,6 +48,8 @@ class Evaluation:
         here, and that in training if the model records it.
     against : PairedComparison or None
         The comparison with another model, if one was requested.
+    bands : sequence of Band
+        The model's bands, on the scale of the estimates in `sample`.
     """
 
     model: Model
@@ -53,6 +60,7 @@ class Evaluation:
     subgroup_masks: RowMasks = field(default_factory=dict)
     missing_features: dict[str, tuple[float, float | None]] = field(default_factory=dict)
     against: PairedComparison | None = None
+    bands: Sequence[Band] = ()
 
     @cached_property
     def outcome(self) -> Outcome:
@@ -146,6 +154,31 @@ class Evaluation:
         sample = self.predictions.sample
         events = self.outcome.weigh_events(sample.y)
         return None if events is None else compute_decision_curve(sample.scores, events)
+
+    @cached_property
+    def band_figures(self) -> pd.DataFrame | None:
+        """For each band: its `fraction` of the rows, and the `predicted` and `observed` risk.
+
+        `low` and `high` are Wilson's 95% interval of the observed risk, for the band's patients.
+        """
+        if not self.bands or self.events is None:
+            return None
+        estimates = self.scores.estimate
+        band_indices = find_band_indices(self.bands, estimates, estimates)
+        columns = ["fraction", "predicted", "observed", "low", "high"]
+        figures = pd.DataFrame(nan, [band.name for band in self.bands], columns)
+        figures["fraction"] = np.bincount(band_indices, minlength=len(figures)) / len(estimates)
+        for index, band in enumerate(self.bands):
+            events = self.events.select(is_in_band := band_indices == index)
+            if events.totals.any():
+                predicted = self.scores.probability[is_in_band].mean()
+                patient_count = ceil(is_in_band.mean() * self.sample.clusters.size)
+                figures.iloc[index, 1:] = [
+                    predicted if band.risk is None else band.risk,
+                    events.prevalence,
+                    *compute_wilson_interval(events.prevalence, patient_count),
+                ]
+        return figures
 
     @cached_property
     def _subgroup_samples(self) -> dict[str, PredictionSample]:

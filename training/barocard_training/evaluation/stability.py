@@ -102,8 +102,8 @@ def list_breakpoints(card: Card) -> dict[str, list[float]]:
     """Return the sorted cuts and slope ends of each feature that a term of `card` scores."""
     breakpoints: dict[str, set[float]] = defaultdict(set)
     for term in card.terms:
-        for axis in term.axes:
-            breakpoints[axis.feature].update(axis.cuts)
+        for name, values in term.get_breakpoints().items():
+            breakpoints[name].update(values)
     return {name: sorted(values) for name, values in breakpoints.items()}
 
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import chain
+from itertools import chain, zip_longest
 from time import perf_counter
 
 import numpy as np
@@ -13,6 +13,7 @@ import pandas as pd
 from barocard_scoring.errors import BarocardError, ModelError, TableError
 from barocard_scoring.models.base import Model
 from barocard_scoring.models.card import Card
+from barocard_scoring.models.risk import Band
 from barocard_scoring.settings import CPU_COUNT
 from barocard_training.config import TrainingConfig
 from barocard_training.data.cohort import MIN_ROWS, Cohort
@@ -42,6 +43,7 @@ from barocard_training.evaluation.validation_input import (
     prepare_validation,
 )
 from barocard_training.methods import fit_cards
+from barocard_training.outcomes.base import Outcome
 from barocard_training.statistics.sample import PredictionSample
 
 DEFAULT_RESAMPLES = 200
@@ -183,6 +185,8 @@ def validate(
     )
 
     nested = _pool_folds(card, "nested", inputs, results[:first_bootstrap], subgroup_masks, seed)
+    if reproduces_model:
+        nested = replace(nested, bands=_rescale_bands(model.bands, nested.outcome))
     if against is not None:
         is_apparent = is_training_table(against, table.iloc[cohort.rows], cohort.y)
         comparison = compare_paired(
@@ -206,6 +210,14 @@ def validate(
         repeat_count=repeat_count,
         failure_reasons=dict(failures),
     )
+
+
+def _rescale_bands(bands: Sequence[Band], outcome: Outcome) -> list[Band]:
+    """Convert `bands` to the scale that the cards of all folds share."""
+    maxima = outcome.to_common_scale(np.array([band.max for band in bands[:-1]], float)).tolist()
+    if maxima != sorted(set(maxima)):  # a flat risk cannot tell the bands apart
+        return []
+    return [band.model_copy(update={"max": limit}) for band, limit in zip_longest(bands, maxima)]
 
 
 def _train_card(config: TrainingConfig, train: Cohort, test: Cohort) -> TrainedCard:

@@ -82,6 +82,10 @@ def estimate_performance(
         metrics |= _estimate_flag_metrics(model, validation.fitted, events, metrics)
         youden = corrections.get("youden", Correction(0, 0, 0))
         intervals |= _estimate_flag_intervals(cohort, events, metrics, youden)
+    if outcome.is_rule_in:
+        del metrics["accuracy_of_one_answer"]
+        metrics.pop("accuracy", None)
+        intervals.pop("accuracy", None)
     return Performance(metrics, intervals)
 
 

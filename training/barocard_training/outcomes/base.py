@@ -13,7 +13,7 @@ from barocard_scoring.models.base import Model, Scores
 from barocard_scoring.models.flag import Flag
 from barocard_scoring.schema.parsing import FloatArray
 from barocard_training.data.cohort import Cohort
-from barocard_training.outcomes.metric import CONDITION_METRICS, Metric
+from barocard_training.outcomes.metric import CONDITION_METRICS, NEGATIVE_FLAG_METRICS, Metric
 from barocard_training.statistics.bootstrap import Clusters
 from barocard_training.statistics.events import Events
 from barocard_training.statistics.metrics import (
@@ -77,7 +77,13 @@ class Outcome(ABC):
     @property
     def metrics(self) -> Mapping[str, Metric]:
         """Every metric that can be reported, in order."""
-        return CONDITION_METRICS
+        omitted = NEGATIVE_FLAG_METRICS if self.is_rule_in else ()
+        return {name: item for name, item in CONDITION_METRICS.items() if name not in omitted}
+
+    @property
+    def is_rule_in(self) -> bool:
+        """Whether the flag is never negative, so that only raising it can be right or wrong."""
+        return self.flag is not None and self.flag.otherwise == "undecided"
 
     @property
     def direction(self) -> int:
@@ -92,7 +98,7 @@ class Outcome(ABC):
     @property
     def flag_condition_index(self) -> int:
         """The index in `condition_labels` of the flag's condition."""
-        return 0
+        return self.model.risk_index
 
     def find_measured(self, y: Measurements) -> NDArray[np.bool_]:
         """Return whether each row's outcome is known."""
@@ -109,7 +115,7 @@ class Outcome(ABC):
 
     def predict_risks(self, scores: Scores) -> FloatArray:
         """Return the probability of each of `condition_labels`, of shape (rows, conditions)."""
-        return scores.probability[:, np.newaxis]
+        return self.model.predict_risks(scores.estimate).T
 
     def build_sample(self, scores: Scores, cohort: Cohort) -> PredictionSample:
         """Pair the model's `scores` with the rows of `cohort`, on the common scale."""
@@ -128,7 +134,9 @@ class Outcome(ABC):
         functions = list(self.measure_predictions(estimated, clusters, null_mean))
         events = self.weigh_events(sample.y)
         if events is not None:
-            functions.append(measure_flags(sample.scores.flag, events, sample.clusters))
+            functions.append(
+                measure_flags(sample.scores.flag, events, sample.clusters, self.is_rule_in)
+            )
             events, scores = events.select(sample.has_estimate), estimated.scores
             functions.append(measure_auc(self.direction * scores.estimate, events, clusters))
             if not np.isnan(scores.probability).any():

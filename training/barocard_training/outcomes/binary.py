@@ -38,7 +38,7 @@ class BinaryOutcome(Outcome):
         if curve := self.model.risk_curve:
             # A flat curve gets a negligible slope, to keep the order of the totals.
             return curve.intercept + (curve.slope or 1e-6) * totals
-        return to_log_odds(self.model.compute_scores_from_estimates(totals, 12).probability)
+        return to_log_odds(self.model.predict_probability(totals))
 
     def get_predictions(self, scores: Scores) -> FloatArray:
         return scores.probability

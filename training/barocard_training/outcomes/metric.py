@@ -72,6 +72,8 @@ FLAG_METRICS = {
     "npv": Metric("Negative predictive value", "percentage"),
     "undecided": Metric("Undecided flags", "percentage"),
 }
+NEGATIVE_FLAG_METRICS = ("accuracy", "f1", "npv")
+"""The metrics that mean nothing for a flag that is never negative."""
 RISK_METRICS = {
     "brier": Metric(
         "Brier score",

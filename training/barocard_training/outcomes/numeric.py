@@ -11,7 +11,7 @@ from barocard_scoring.models.base import Scores
 from barocard_scoring.schema.parsing import FloatArray
 from barocard_training.data.cohort import Cohort
 from barocard_training.outcomes.base import Outcome
-from barocard_training.outcomes.metric import CONDITION_METRICS, ESTIMATE_METRICS, Metric
+from barocard_training.outcomes.metric import ESTIMATE_METRICS, Metric
 from barocard_training.statistics.bootstrap import Clusters
 from barocard_training.statistics.curves import compute_calibration_curve
 from barocard_training.statistics.metrics import (
@@ -50,7 +50,7 @@ class NumericOutcome(Outcome):
 
     @property
     def metrics(self) -> Mapping[str, Metric]:
-        return ESTIMATE_METRICS | CONDITION_METRICS
+        return {**ESTIMATE_METRICS, **super().metrics}
 
     @property
     def direction(self) -> int:

@@ -129,9 +129,15 @@ def measure_null_errors(
     return compute_null_errors
 
 
-def measure_flags(flags: FloatArray, events: Events, clusters: Clusters) -> MetricFunction:
-    """Measure `flags` of 1, 0 or NaN. An undecided flag is never correct, but is counted."""
-    is_flagged, is_cleared, is_undecided = flags == 1, flags == 0, np.isnan(flags)
+def measure_flags(
+    flags: FloatArray, events: Events, clusters: Clusters, is_rule_in: bool
+) -> MetricFunction:
+    """Measure `flags` of 1, 0 or NaN. An undecided flag is never correct, but is counted.
+
+    A rule-in flag is never 0, so for it every control that is not flagged counts as correct.
+    """
+    is_flagged, is_undecided = flags == 1, np.isnan(flags)
+    is_cleared = ~is_flagged if is_rule_in else flags == 0
     terms = {
         "tp": is_flagged * events.cases,
         "fp": is_flagged * events.controls,

@@ -83,7 +83,12 @@ def describe_metrics(result: Evaluation) -> Iterator[str]:
             f"One outcome has under {MIN_RELIABLE_EVENT_COUNT} rows, so the metrics of the flag "
             "and the risk are imprecise."
         )
-    if "undecided" in result.figures.index:
+    if result.outcome.is_rule_in:
+        yield (
+            "The flag is raised or undecided, and never negative. Its specificity is the fraction "
+            "of the rows without the condition that it does not flag."
+        )
+    elif "undecided" in result.figures.index:
         yield (
             "A row whose flag is undecided counts as not correct in accuracy, sensitivity and "
             "specificity, and is in neither predictive value."
@@ -114,6 +119,8 @@ def describe_design(result: Validation) -> Iterator[str]:
         f"{result.fold_count}-fold cross-validation, {repeats}. The metrics pool the held-out "
         "predictions."
     )
+    if result.model.risk != result.stability.card.risk and result.reproduces_model:
+        yield "The metrics of the risk are those of each fold's fitted risks, not the card's own."
     for reason, count in result.failure_reasons.items():
         yield f"Training failed on {count:,} resamples, which are left out: {reason}."
 

@@ -70,6 +70,7 @@ def _format_performance(result: Evaluation, *closing_notes: str) -> str:
     all_tables = chain(
         [tables.build_metric_table(result.outcome, result.figures)],
         tables.build_paired_tables(result),
+        tables.build_band_tables(result),
         tables.build_rejection_tables(result),
         tables.build_net_benefit_tables(result),
         tables.build_subgroup_tables(result),

@@ -36,6 +36,7 @@ def serialize_evaluation(result: Evaluation) -> Fields:
         "risk_calibrations": {
             label: _to_records(curve) for label, curve in result.risk_calibrations.items()
         },
+        "bands": None if result.band_figures is None else _to_dict(result.band_figures),
         "decision_curve": _to_records(result.decision_curve),
         "against": _serialize_paired(result.against) if result.against else None,
     }

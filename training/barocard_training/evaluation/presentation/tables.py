@@ -78,6 +78,18 @@ def build_paired_tables(result: Evaluation) -> Tables:
     yield DisplayTable(title, header, rows)
 
 
+def build_band_tables(result: Evaluation) -> Tables:
+    """Lay out the predicted and the observed risk in each of the model's bands."""
+    if (figures := result.band_figures) is None:
+        return
+    rows = []
+    for name, *fractions in figures.itertuples():
+        *cells, low, high = (f"{value:.1%}" if isfinite(value) else "" for value in fractions)
+        rows.append([name, *cells, f"{low} to {high}" if low else ""])
+    header = ["Band", "Rows", "Predicted", "Observed", "95% interval"]
+    yield DisplayTable(f"Risk of {result.model.condition} in each band", header, rows)
+
+
 def build_rejection_tables(result: Evaluation) -> Tables:
     """Lay out the most frequent reasons for rejecting a row."""
     counts = list(result.rejection_reasons.items())

@@ -137,7 +137,8 @@ def _describe_model(model: Model) -> Responses:
     outputs = [
         (model.link_function.description, True),
         ("a 90% prediction interval", model.interval),
-        ("a predicted risk", model.risk_curve),
+        ("a predicted risk", model.has_probability),
+        ("a named band", model.bands),
         ("a flag", model.flag),
     ]
     output = ", ".join(description for description, is_present in outputs if is_present)
