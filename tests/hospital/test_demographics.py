@@ -53,7 +53,7 @@ def test_compare_demographics_warns_only_of_contradiction(attributes, feature, v
     assert list(warnings) == ([make_warning(feature.name)] if has_warning else [])
 
 
-def test_upload_and_fetched_study_of_other_person_give_warnings(client, pacs):
+def test_upload_and_fetched_study_of_other_person_have_warnings(client, pacs):
     datasets = make_study("1.2.50", [0])
     other_sex = "F" if IMAGE_RECORD["sex"].lower().startswith("m") else "M"
     for dataset in datasets:

@@ -9,7 +9,7 @@ import pytest
 from fhir.resources.R4B.bundle import Bundle
 from fhir.resources.R4B.operationoutcome import OperationOutcome
 
-from barocard import Card, load
+from barocard import Card, Registry
 from support.cards import make_format_3_card, sum_decimals
 from support.cli import ROOT
 from support.fhir import (
@@ -29,7 +29,7 @@ from support.fhir import (
 )
 from support.hospital import IMAGE_RECORD, MARKER, PATIENT_ID, PHANTOM_UID, PLAIN_KEY
 from support.random_cards import LEVELS, VALID_NUMBERS, generate_card
-from support.server import wait_until
+from support.server import run_server, wait_until
 
 FHIR_JSON = "application/fhir+json"
 OLD_IDENTIFIER = {"value": PATIENT_ID, "use": "old"}
@@ -150,7 +150,7 @@ def test_stored_card_equals_plain_json(client, registry, name):
 
 
 @pytest.mark.parametrize("seed", range(8))
-def test_card_of_each_kind_equals_plain_json(client, registry, seed):
+def test_random_card_equals_plain_json(client, registry, seed):
     card, name, rng = generate_card(seed), f"random-{seed}", random.Random(seed)
     card = card.model_copy(update={"checks": ()})
     registry.promote(registry.publish(card, name))
@@ -163,12 +163,10 @@ def test_card_of_each_kind_equals_plain_json(client, registry, seed):
         assert to_plain_numbers(observation) == predict_plain(client, name, {"records": [record]})
 
 
-def test_documented_bundle_gives_documented_estimate(client, registry):
-    registry.promote(registry.publish(load("bundled:mpap-cmr"), "mpap-cmr"))
-    wait_until(lambda: client.get("/v1/models/mpap-cmr").is_success)
+def test_documented_bundle_gives_documented_estimate(client):
     page = (ROOT / "docs/hospital.md").read_text(encoding="utf-8")
     body = re.search(r"<<'END'\n(.*?)\nEND", page, re.DOTALL)[1]
-    observation = post_body(client, body, name="mpap-cmr").json()["entry"][0]["resource"]
+    observation = post_body(client, body, name="mpap").json()["entry"][0]["resource"]
     assert f'"valueQuantity": {json.dumps(observation["valueQuantity"])}' in page
 
 
@@ -211,7 +209,7 @@ def test_age_is_completed_years_on_scoring_date(client, birth_date, points):
     assert get_estimate(client, patient=[make_patient(birthDate=birth_date)]) == ESTIMATE + points
 
 
-def test_response_gives_scoring_date_and_date_of_each_input(client):
+def test_response_has_scoring_date_and_input_dates(client):
     observation = predict(client, make_resources(area=[make_area(700, time="2025-11")]))
     components = get_components(observation, "input-date")
     dates = {item["code"]["text"]: item["valueDateTime"] for item in components}
@@ -237,6 +235,14 @@ def test_old_value_is_rejected_without_its_date(client):
     response = post_resources(client, make_resources(area=[make_area(700, time="1998-07-31")]))
     assert_outcome(response, "area has no Observation within its limit of 365 days")
     assert "1998" not in response.text
+
+
+def test_operator_sets_default_age_limit(tmp_path):
+    registry = Registry(tmp_path / "registry")
+    registry.promote(registry.publish(Card.from_dict(CARD, "the card"), "clinic"))
+    with run_server(tmp_path, registry, BAROCARD_FHIR_MAX_AGE_DAYS="30") as client:
+        response = post_resources(client, make_resources(area=[make_area(700, time="2026-01-01")]))
+    assert_outcome(response, "limit of 30 days")
 
 
 def test_age_and_sex_observations_need_no_patient(client):
@@ -472,3 +478,4 @@ def test_bundle_values_reach_no_log_or_metric(client, directory):
 
     output = (directory / "log").read_text() + client.get("/metrics").raise_for_status().text
     assert MARKER not in output
+    assert AS_OF not in output

@@ -136,7 +136,7 @@ class StudyClient:
         self._study_uid = study_uid
         self._series_url = f"{config.base_url}/studies/{study_uid}/series"
         self._reserve_bytes = reserve_bytes
-        self._refused_routes: set[_Route] = set()
+        self._unsupported_routes: set[_Route] = set()
 
     async def search_series(self) -> list[SeriesListing]:
         """List the study's series, or raise `StudyNotFoundError`.
@@ -180,11 +180,11 @@ class StudyClient:
                     await self._fetch_body(path, DICOM_FILE, download)
 
     async def _try_route(self, route: _Route, path: str, download: Download) -> bool:
-        if route not in self._refused_routes:
+        if route not in self._unsupported_routes:
             with suppress(_UnsupportedRequestError):
                 await self._fetch_body(path, DICOM_MULTIPART, download)
                 return True
-        self._refused_routes.add(route)
+        self._unsupported_routes.add(route)
         return False
 
     async def _search_page(self, offset: int) -> _SearchPage:

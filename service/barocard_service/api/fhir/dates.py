@@ -12,7 +12,7 @@ MAX_CLOCK_SKEW = timedelta(minutes=5)
 MAX_UTC_OFFSET = timedelta(hours=14)
 
 _PARTIAL_DATE = re.compile(r"(\d{4})(?:-(\d\d)(?:-(\d\d))?)?", re.ASCII)
-_DATE_AND_TIME = re.compile(r"\d{4}-\d\d-\d\dT[\d:.]+(?:Z|[+-]\d\d:\d\d)", re.ASCII)
+_DATE_AND_TIME = re.compile(r"\d{4}-\d\d-\d\dT[\d:.]{1,32}(?:Z|[+-]\d\d:\d\d)", re.ASCII)
 
 
 class TimeSpan(NamedTuple):

@@ -61,6 +61,8 @@ def read_sex(gender: str, feature: Feature, path: str) -> Cell:
 
 def find_yes_level(feature: Feature) -> str | None:
     """Return the level that means yes, if `feature` has one for yes and one for no."""
+    if feature.type != "category":
+        return None
     yes_levels, no_levels = (
         _match_levels(_BOOLEAN_SPELLINGS[key], feature) for key in (True, False)
     )

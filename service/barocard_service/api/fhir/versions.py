@@ -79,13 +79,13 @@ def _list_identity_keys(version: Version[Any], has_several_servers: bool) -> lis
         return [(server, url) for url in urls]
 
     # The members of a panel may share an identifier, such as an accession number.
-    code = None if isinstance(resource, ImagingStudy) else resource.code
+    code_hash = None if isinstance(resource, ImagingStudy) else hash(resource.code)
     if identifiers := [identifier for identifier in resource.identifier if identifier.value]:
-        return [(identifier.system, identifier.value, code) for identifier in identifiers]
+        return [(identifier.system, identifier.value, code_hash) for identifier in identifiers]
     if isinstance(resource, Observation):
         return [replace(resource, status="", issued="")]
     if isinstance(resource, Condition):
-        return [(code, resource.onset_time)]
+        return [(code_hash, resource.onset_time)]
     return []
 
 
