@@ -1,7 +1,9 @@
-"""`barocard log keygen`, `export`, `replay` and `delete`."""
+"""`barocard log keygen`, `export`, `erase`, `replay` and `delete`."""
 
 import json as json_module
-from collections.abc import Iterator
+import sys
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -14,9 +16,11 @@ from barocard_scoring.errors import BarocardError
 from barocard_scoring.utils.terminal import escape_control_characters
 
 if TYPE_CHECKING:
-    from barocard_service.prediction_log.reader import PredictionLog
+    from barocard_service.prediction_log.deletion import ErasurePlan
+    from barocard_service.prediction_log.reader import Gap, PredictionLog
 
 DISAGREEMENT_EXIT_STATUS = 1
+INCOMPLETE_EXIT_STATUS = 1
 
 _AGREEMENT_MESSAGES = {
     True: "Scored again with that version: every prediction agrees.",
@@ -31,6 +35,7 @@ LogOption = Annotated[
     ),
 ]
 IdentityOption = Annotated[Path, typer.Option(metavar="FILE", help="The private key from keygen.")]
+YesOption = Annotated[bool, typer.Option("--yes", help="Do not ask for confirmation.")]
 
 app = typer.Typer(no_args_is_help=True, help="Use the service's encrypted prediction log.")
 
@@ -52,33 +57,49 @@ def generate_key(
 
 @app.command("export")
 def export_records(
-    name: Annotated[
-        str, typer.Argument(metavar="NAME", help="The model's name, or NAME@NUMBER for a version.")
-    ],
     identity: IdentityOption,
     out: Annotated[Path, typer.Option(metavar="TABLE", help="A .csv or .parquet file to write.")],
+    name: Annotated[
+        str | None,
+        typer.Argument(metavar="[NAME]", help="A model, or NAME@NUMBER. Optional with --id."),
+    ] = None,
     first_day: Annotated[
         datetime | None, _make_day_option("--from", "The first day of requests, in UTC.")
     ] = None,
     last_day: Annotated[
         datetime | None, _make_day_option("--to", "The last day of requests, in UTC.")
     ] = None,
+    patient_id: Annotated[
+        str | None,
+        typer.Option("--id", metavar="ID", help="Export all of one patient, trials included."),
+    ] = None,
+    checksum: Annotated[
+        str, typer.Option(metavar="PREFIX", help="Only what the version with this checksum served.")
+    ] = "",
+    allow_gaps: Annotated[
+        bool, typer.Option("--allow-gaps", help="Exit with 0 although objects cannot be read.")
+    ] = False,
     log: LogOption = None,
 ) -> None:
-    """Join the logged records and their outcomes into a table to evaluate or train on."""
+    """Join the logged records and their outcomes into a table to evaluate or train on.
+
+    If an object is missing or damaged, the rest is written, and the exit status is 1.
+    """
     from barocard_registry.reference import Reference
     from barocard_service.prediction_log.export import export_table
 
-    reference = Reference.parse(name)
-    version = reference.version if isinstance(reference.version, int) else None
-    if "@" in name and version is None:
+    reference = Reference.parse(name) if name else None
+    version = reference.version if reference and isinstance(reference.version, int) else None
+    if name and "@" in name and version is None:
         raise BarocardError(f"NAME must be a name or NAME@NUMBER, without an alias, got {name}")
 
     summary = export_table(
         _open_log(log, identity),
-        reference.name,
+        reference.name if reference else None,
         out,
         version=version,
+        checksum=checksum,
+        patient_id=patient_id,
         first_day=first_day.date() if first_day else date.min,
         last_day=last_day.date() if last_day else date.max,
     )
@@ -86,17 +107,60 @@ def export_records(
         f"Wrote {out}: {summary.row_count:,} records, {summary.outcome_count:,} with an outcome. "
         f"Left out {summary.trial_count:,} from trials."
     )
-    if summary.mismatch_count:
+    for number in summary.reused_versions:
         io.print_to_stderr(
-            f"note: {summary.mismatch_count:,} outcome(s) came with another estimate than the "
-            "logged one: check the request_id and index that clients send"
+            f"note: version {number} names different models, which barocard_checksum tells apart"
         )
+    if patient_id is None:
+        for outcome in summary.report.unmatched_outcomes:
+            io.print_to_stderr(f"note: not a label: {outcome}")
+    if gaps := summary.report.gaps:
+        _print_gaps(gaps)
+        io.print_to_stderr(f"error: the table lacks the entries of {len(gaps):,} object(s)")
+        if not allow_gaps:
+            raise typer.Exit(INCOMPLETE_EXIT_STATUS)
+
+
+@app.command("erase")
+def erase_patient(
+    patient_id: Annotated[
+        str, typer.Option("--id", metavar="ID", help="The id that the patient's records had.")
+    ],
+    identity: IdentityOption,
+    yes: YesOption = False,
+    log: LogOption = None,
+) -> None:
+    """Permanently remove one patient's records, outcomes and shadow predictions, in every model.
+
+    The exit status is 1 if an object cannot be read, since it may still hold the patient.
+    """
+    from barocard_service.prediction_log.deletion import erase_records, plan_erasure
+    from barocard_service.prediction_log.reader import MISSING
+
+    prediction_log = _open_log(log, identity)
+    plan = plan_erasure(prediction_log, patient_id)
+    for line in _format_erasure_plan(plan):
+        print(line, flush=True)
+    if plan.records and not yes:
+        _confirm("Erase them permanently?")
+
+    gaps = plan.report.gaps + erase_records(prediction_log, plan)
+    if plan.records:
+        print(f"Erased {len(plan.records):,} record(s).")
+    _print_gaps(dict.fromkeys(gaps))
+    if any(gap.cause != MISSING for gap in gaps):
+        io.print_to_stderr(
+            "error: what cannot be read may still hold the patient: erase again with its key, or "
+            "delete it"
+        )
+        raise typer.Exit(INCOMPLETE_EXIT_STATUS)
 
 
 @app.command("replay")
 def replay(
     request_id: Annotated[
-        str, typer.Argument(metavar="REQUEST_ID", help="The response's X-Request-ID.")
+        str,
+        typer.Argument(metavar="REQUEST_ID", help="A response's X-Request-ID, or a prediction_id."),
     ],
     identity: IdentityOption,
     log: LogOption = None,
@@ -124,17 +188,27 @@ def delete_old_records(
     name: Annotated[
         str | None, typer.Argument(metavar="[NAME]", help="A model's name. Default: all models.")
     ] = None,
+    yes: YesOption = False,
     log: LogOption = None,
 ) -> None:
-    """Permanently delete old requests, with their outcomes. It needs no private key."""
+    """Permanently delete old requests, with their outcomes. It needs no private key.
+
+    With --older-than 0 that is everything, so it asks first.
+    """
+    from barocard_service.prediction_log.deletion import delete_before
+
     prediction_log = _open_log(log)
     models = prediction_log.list_models()
     if name is not None and name not in models:
         raise BarocardError(f"{prediction_log.location} has no model {name}")
 
+    models = [name] if name else models
+    if older_than == 0 and models and not yes:
+        _confirm(f"Permanently delete the whole log of {', '.join(models)}?")
+
     cutoff = datetime.now(UTC) - timedelta(days=older_than)
-    for model in [name] if name else models:
-        object_count = prediction_log.delete_before(model, cutoff)
+    for model in models:
+        object_count = delete_before(prediction_log, model, cutoff)
         print(f"{model}: deleted {object_count:,} object(s) from before {cutoff:%F %R} UTC")
 
 
@@ -144,9 +218,34 @@ def _open_log(location: str | None, identity_path: Path | None = None) -> Predic
 
     if not location:
         raise BarocardError("name the prediction log with --log or BAROCARD_PREDICTION_LOG")
-    if "://" not in location and not Path(location).expanduser().exists():
-        raise BarocardError(f"the prediction log {location} does not exist")
     return PredictionLog(location, read_identities(identity_path) if identity_path else ())
+
+
+def _confirm(question: str) -> None:
+    print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
+    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        raise BarocardError("nothing was removed: answer yes, or pass --yes")
+
+
+def _print_gaps(gaps: Iterable[Gap]) -> None:
+    for gap in gaps:
+        io.print_to_stderr(f"error: {gap}")
+
+
+def _format_erasure_plan(plan: ErasurePlan) -> Iterator[str]:
+    if not plan.records:
+        yield "The log has no record with that id."
+    records_by_model = defaultdict(list)
+    for record in plan.records:
+        records_by_model[record.request.header.model].append(record)
+    for model, records in records_by_model.items():
+        times = [record.request.entry.time for record in records]
+        outcome_count = sum(len(record.outcomes) for record in records)
+        shadow_count = sum(record.shadow is not None for record in records)
+        yield (
+            f"{model}: {len(records):,} record(s) from {min(times):%F} to {max(times):%F}, with "
+            f"{outcome_count:,} outcome(s) and {shadow_count:,} shadow prediction(s)"
+        )
 
 
 def _format_replay(result: dict[str, Any]) -> Iterator[str]:

@@ -10,6 +10,7 @@ from barocard_scoring.dicomweb.types import load_pacs_config
 from barocard_service.api import schemas
 from barocard_service.api.health import HealthEndpoints
 from barocard_service.api.openapi import OpenApiEndpoint
+from barocard_service.api.outcomes import OutcomesEndpoint
 from barocard_service.api.static_files import get_static_file
 from barocard_service.api.study_requests import StudyReader
 from barocard_service.api.v1 import V1Endpoints
@@ -54,6 +55,7 @@ def create_app(settings: ServiceSettings, registry: Registry, lifespan_app: ASGI
     routes = build_routes(
         V1Endpoints(models, decoders, pipeline, studies, settings.fhir_max_age_days),
         V2Endpoints(models, decoders, pipeline),
+        OutcomesEndpoint(models, prediction_logger),
         HealthEndpoints(models, authenticator, compute_memory_budget(settings)),
         models,
     )
@@ -61,7 +63,11 @@ def create_app(settings: ServiceSettings, registry: Registry, lifespan_app: ASGI
 
 
 def build_routes(
-    v1: V1Endpoints, v2: V2Endpoints, health: HealthEndpoints, models: ModelCache
+    v1: V1Endpoints,
+    v2: V2Endpoints,
+    outcomes: OutcomesEndpoint,
+    health: HealthEndpoints,
+    models: ModelCache,
 ) -> list[Route]:
     """Return the table that drives dispatch, authentication and the OpenAPI document.
 
@@ -119,7 +125,7 @@ def build_routes(
             name="outcomes",
             method="POST",
             paths=["/v1/models/{name}/outcomes"],
-            handler=v1.post_outcomes,
+            handler=outcomes.post_outcomes,
             scopes=[KeyScope.OUTCOMES],
             summary="Report what was later measured",
             request_model=schemas.OutcomesRequest,

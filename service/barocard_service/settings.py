@@ -36,6 +36,8 @@ class ServiceSettings(EnvironmentSettings):
     prediction_log: str = ""
     """A directory or an s3:// URL. Without it, nothing is logged."""
     log_recipient: Secret = ""
+    log_fields: str = ""
+    """Comma-separated fields that the log keeps although no model reads them."""
     log_buffer_mb: PositiveCount = 96
     fhir_max_age_days: Annotated[float, Field(gt=0, description="a number above 0, or inf")] = 365
     """How old an Observation may be, unless its feature states a limit."""

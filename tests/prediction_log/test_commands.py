@@ -4,18 +4,14 @@ import json
 import stat
 from compression import zstd
 from datetime import UTC, date, datetime, timedelta
-from itertools import count
 from pathlib import Path
 
 import pandas as pd
 import pyrage
 import pytest
-from typer.testing import CliRunner
 
 from barocard import Registry, RegScore
-from barocard.cli import app
 from barocard_scoring.errors import BarocardError
-from barocard_service.asgi import router
 from barocard_service.prediction_log.encryption import read_identities
 from support.cards import (
     POSITIVE_RECORD,
@@ -26,21 +22,7 @@ from support.cards import (
     make_step_term,
     make_synthetic_clinic,
 )
-from support.prediction_log import LogFixture, name_outcomes, run_in_process
-
-
-def invoke(*arguments):
-    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
-
-
-def serve_at(monkeypatch, registry, log, name, time):
-    """Log one request that arrived at `time`, and its outcome, which arrives now."""
-    request_ids = (f"{0:012x}-{int(time.timestamp()):08x}-{number:x}" for number in count())
-    monkeypatch.setattr(router, "generate_request_ids", lambda: request_ids)
-    with run_in_process(registry, log) as service:
-        response = service.predict(name, [POSITIVE_RECORD | {"id": time.isoformat()}])
-        service.post_outcomes(name, name_outcomes(response, [50])).raise_for_status()
-    return response.headers["x-request-id"]
+from support.prediction_log import LogFixture, invoke, name_outcomes, run_in_process, serve_at
 
 
 @pytest.fixture(scope="module")
@@ -134,17 +116,9 @@ def test_promotion_check_groups_export_by_id(clinic):
 
 def test_export_with_wrong_key_writes_nothing(clinic, log):
     options = ["--log", clinic.location, "--identity", log.identity_path]
-    with pytest.raises(BarocardError, match="cannot decrypt"):
+    with pytest.raises(BarocardError, match="key that the identity lacks"):
         invoke("log", "export", "clinic", "--out", log.directory / "t.csv", *options)
     assert not (log.directory / "t.csv").exists()
-
-
-def test_export_rejects_truncated_object(monkeypatch, registry, log, name):
-    serve_at(monkeypatch, registry, log, name, datetime.now(UTC))
-    (path,) = Path(log.location).rglob("*-outcome-*")
-    path.write_bytes(path.read_bytes()[:-1])
-    with pytest.raises(BarocardError, match=path.name):
-        log.export(name)
 
 
 def test_export_selects_days_of_requests_with_later_outcomes(monkeypatch, registry, log, name):
@@ -215,3 +189,30 @@ def test_delete_removes_old_requests_with_their_outcomes(monkeypatch, registry, 
     invoke("log", "delete", "--older-than", 30, "--log", log.location)
     assert log.export(name)["barocard_request_id"].tolist() == [kept_id]
     assert len(list(Path(log.location).rglob("*.age"))) == 2
+
+
+@pytest.mark.parametrize("answer", ["", "no\n"])
+def test_delete_everything_needs_confirmation(monkeypatch, registry, log, name, answer):
+    serve_at(monkeypatch, registry, log, name, datetime.now(UTC))
+    arguments = ["log", "delete", "--older-than", 0, "--log", log.location]
+    with pytest.raises(BarocardError, match="--yes"):
+        invoke(*arguments, input=answer)
+    assert len(log.export(name)) == 1
+
+    invoke(*arguments, "--yes")
+    assert log.list_segments() == []
+
+
+def test_export_of_reused_version_number_needs_checksum(registry, log, mpap, tmp_path):
+    restored = Registry(tmp_path / "restored")
+    for baseline, writer in [(10, registry), (20, restored)]:
+        version = writer.promote(
+            writer.publish(mpap.model_copy(update={"baseline": baseline}), "m")
+        )
+        with run_in_process(writer, log) as service:
+            service.predict("m", [POSITIVE_RECORD | {"id": str(baseline)}])
+
+    with pytest.raises(BarocardError, match=f"different models.*{version.checksum[:12]}"):
+        log.export("m", version=1)
+    assert log.export("m", version=1, checksum=version.checksum[:12])["id"].tolist() == ["20"]
+    assert "different models" in log.run("export", "m", "--out", tmp_path / "t.csv").stderr

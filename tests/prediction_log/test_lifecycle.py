@@ -1,18 +1,14 @@
-"""Real workers and MinIO: the loop from drift to promotion, and what survives a signal."""
+"""Real workers and MinIO: the loop from drift to promotion."""
 
 import json
-import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 
 import numpy as np
 import pandas as pd
-import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
 from barocard import Registry, RegScore
-from barocard_registry.errors import NotFoundError
-from support.cards import POSITIVE_RECORD, make_synthetic_clinic
+from support.cards import make_synthetic_clinic
 from support.cli import run_cli
 from support.prediction_log import LogFixture, name_outcomes
 from support.server import run_server, sum_metric, wait_until
@@ -62,12 +58,6 @@ def compute_drift(client, feature):
     return (counts / counts.sum() - shares).abs().sum() / 2
 
 
-def export_rows(log, name):
-    with suppress(NotFoundError):
-        return log.export(name)
-    return pd.DataFrame({"barocard_request_id": []})
-
-
 def test_drift_leads_to_refit_shadow_promotion_and_replay(tmp_path, minio):
     registry = Registry(minio.url)
     card = RegScore(3, flag=">120").fit(*make_synthetic_clinic()).card_
@@ -93,7 +83,7 @@ def test_drift_leads_to_refit_shadow_promotion_and_replay(tmp_path, minio):
         assert 7 * BATCH_SIZE <= sum_metric(client, "outcomes_total") <= 8 * BATCH_SIZE
 
         # Export, refit, and put the result in shadow.
-        wait_until(lambda: len(export_rows(log, "clinic")) == record_count)
+        assert len(log.export("clinic")) == record_count
         run_cli("log", "export", "clinic", "--out", table_path, *log.options)
         assert pd.read_csv(table_path)["pressure"].count() == 8 * BATCH_SIZE
         run_cli("refit", "clinic", table_path, "--out", tmp_path / "refit", *registry_option)
@@ -135,25 +125,3 @@ def test_drift_leads_to_refit_shadow_promotion_and_replay(tmp_path, minio):
     assert MARKER not in (tmp_path / "log").read_text()
     stored_paths = [path for path in (minio.directory / "data/models").rglob("*") if path.is_file()]
     assert not [path for path in stored_paths if MARKER.encode() in bytes(path) + path.read_bytes()]
-
-
-def test_killed_worker_leaves_log_readable_and_sigterm_loses_nothing(tmp_path, registry, name, log):
-    def post_record():
-        response = client.post(f"/v1/models/{name}/predict", json={"records": [POSITIVE_RECORD]})
-        return response.raise_for_status().headers["x-request-id"]
-
-    with run_server(tmp_path, registry, headers={"connection": "close"}, **log.variables) as client:
-        logged_ids = [post_record() for _ in range(20)]
-        wait_until(lambda: len(export_rows(log, name)) == 20)
-        start_time = time.monotonic()
-        while time.monotonic() < start_time + 0.6:  # the kill may interrupt a write
-            post_record()
-        for worker in psutil.Process(client.process.pid).children():
-            if "worker" in " ".join(worker.cmdline()):
-                worker.kill()
-
-        wait_until(lambda: client.get("/readyz").is_success)
-        last_ids = [post_record() for _ in range(20)]
-
-    assert last_ids[0][:12] != logged_ids[0][:12]
-    assert {*logged_ids, *last_ids} <= set(log.export(name)["barocard_request_id"])

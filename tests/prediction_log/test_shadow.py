@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-import time
+from itertools import count
+from math import inf
 
 import numpy as np
 import pytest
@@ -93,13 +94,21 @@ def test_shadow_failure_is_logged_without_values(registry, name, shadow_card, mo
 
 
 def test_shadow_drops_copies_while_event_loop_lags(registry, name, shadow_card, monkeypatch):
-    monkeypatch.setattr(shadow, "BATCH_DELAY_SECONDS", 0.2)
-    monkeypatch.setattr(shadow, "MAX_LOOP_LAG_SECONDS", 0.05)
+    clock = count(step=2 * shadow.MAX_LOOP_LAG_SECONDS)
+    monkeypatch.setattr(shadow, "monotonic", lambda: next(clock))
+    monkeypatch.setattr(shadow, "MAX_WAIT_SECONDS", inf)
     with run_in_process(registry) as service:
         service.predict(name, make_records(30))
-        service.get("/livez")
-        time.sleep(0.2 + 2 * shadow.MAX_LOOP_LAG_SECONDS)
         assert count_copies(service, name, "dropped") == 1
+
+
+def test_export_keeps_fields_that_only_shadow_reads(registry, name, log, shadow_card):
+    with run_in_process(registry, log) as service:
+        service.predict(name, [*make_records(30, 80, "old"), POSITIVE_RECORD])
+    table = log.export(name)
+    np.testing.assert_array_equal(table["age"], [30, 80, np.nan, np.nan])
+    estimates = shadow_card.predict(table[:2])["estimate"]
+    assert estimates.tolist() == table["barocard_shadow_estimate"][:2].tolist() == [20, 70]
 
 
 def test_shadow_drops_copies_beyond_queue_limit(registry, name, shadow_card, monkeypatch):
@@ -126,3 +135,6 @@ def test_image_request_is_logged_without_pixels_and_shadowed(registry, stored, l
     assert logged["prediction"] == prediction
     assert logged["image_sha256"] == hashlib.sha256(CINE).hexdigest()
     assert logged["shadow"]["estimate"] == expected["estimate"]
+
+    log.run("erase", "--id", f"{response.headers['x-request-id']}/0", "--yes")
+    assert log.decrypt_all().count(logged["image_sha256"]) == 1  # the request to the shadow itself

@@ -4,6 +4,7 @@ import json
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from hashlib import sha256
+from unittest.mock import ANY
 
 import jsonschema
 import openapi_spec_validator
@@ -113,6 +114,7 @@ def test_predict_valid_record_has_documented_response(client, validate_response,
                     {"rule": "septal_angle_syst ≥ 166", "features": FIELDS[-1:], "points": 10.71},
                 ],
                 "warnings": [],
+                "prediction_id": f"{response.headers['x-request-id']}-0",
             }
         ],
     }
@@ -131,7 +133,7 @@ def test_predict_published_case_matches_alone_and_in_batch(client, validate_resp
     assert prediction["range"] == estimate_range
     assert prediction["flag"] == flag
     assert [warning.split()[0] for warning in prediction["warnings"]] == warned_fields
-    assert single == [prediction]
+    assert single == [prediction | {"prediction_id": ANY}]
 
 
 def test_predict_concurrent_requests_get_separate_results(client):
@@ -164,7 +166,9 @@ def test_predict_large_request_matches_single_records(client, registry, name):
 
     def get_last_result(records):
         body = post_json(client, {"records": records}, path).json()
-        return body["predictions"][-1] if "predictions" in body else body["errors"][-1]["cause"]
+        if "errors" in body:
+            return body["errors"][-1]["cause"]
+        return body["predictions"][-1] | {"prediction_id": None}
 
     numbers = [1, 2.0, 7, -9, None, "n/a", "3", True, 10, 2**70, 10**400, float("nan"), [1]]
     levels = [1, 1.0, True, " no", None, 2, [], "x"]

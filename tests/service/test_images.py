@@ -3,6 +3,7 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
 from io import StringIO
+from unittest.mock import ANY
 
 import pandas as pd
 import pytest
@@ -38,7 +39,8 @@ def post_upload(client, images=(CINE,), record=RECORDS[0], name="plr", **parts):
 
 
 def predict(*arguments, **options):
-    return post_upload(*arguments, **options).raise_for_status().json()["predictions"][0]
+    (prediction,) = post_upload(*arguments, **options).raise_for_status().json()["predictions"]
+    return prediction | {"prediction_id": ANY}
 
 
 def predict_without_series(client, files):

@@ -1,158 +1,148 @@
-"""The body of `POST /v1/models/{name}/outcomes`, and its way into the log and the metrics."""
+"""`POST /v1/models/{name}/outcomes`: each outcome's way into the log and its version's metrics."""
 
-from dataclasses import replace
-from datetime import UTC, datetime, timedelta
-from typing import Any
+from datetime import UTC, datetime
+from operator import attrgetter
 
-import msgspec
 import numpy as np
+from msgspec import json
 
-from barocard_scoring.schema.columns import resolve_bounds
-from barocard_scoring.schema.parsing import FloatArray
-from barocard_scoring.schema.validation import FeatureValidator
-from barocard_service.api.json_parsing import read_json_records
-from barocard_service.api.schemas import MAX_RECORDS
+from barocard_registry.errors import NotFoundError
+from barocard_registry.reference import Reference
+from barocard_service.api.outcome_parsing import (
+    Outcome,
+    make_outcome_error,
+    parse_measurements,
+    read_outcomes,
+)
+from barocard_service.api.requests import find_predictor
+from barocard_service.api.schemas import OutcomesResponse
 from barocard_service.asgi.request import Request
-from barocard_service.asgi.request_ids import REQUEST_ID_PATTERN, get_request_second
+from barocard_service.asgi.request_ids import VersionTag, get_version_tag
+from barocard_service.asgi.responses import Response
+from barocard_service.errors import UnavailableError
+from barocard_service.inference.model_cache import ModelCache
 from barocard_service.inference.predictor import Predictor
-from barocard_service.inference.records import RecordBatch, make_validation_error, validate_records
-from barocard_service.monitoring.outcomes import build_outcome_fields, record_outcomes
+from barocard_service.monitoring.outcomes import record_outcomes
 from barocard_service.prediction_log.entries import OutcomeEntry
-from barocard_service.prediction_log.logger import PredictionLogger
-
-MAX_CLOCK_SKEW = timedelta(hours=1)
+from barocard_service.prediction_log.logger import OutcomeReceipt, PredictionLogger
 
 
-async def accept_outcomes(
-    request: Request, predictor: Predictor, prediction_logger: PredictionLogger | None
-) -> int:
-    """Read, store and count the request's outcomes, and return their number."""
-    batch = await read_json_records(
-        request, "outcomes", ("estimate", "measured"), ("request_id", "index", "interval")
-    )
-    estimates, measured = _parse_values(batch, predictor, is_log_on=bool(prediction_logger))
-    intervals = _parse_intervals(batch)
+class OutcomesEndpoint:
+    """An outcome belongs to the version that its id names, or else to the one in the path."""
 
-    is_counted = np.ones(batch.record_count, bool)
-    is_first: dict[int, bool] = {}
-    try:
-        if prediction_logger:
-            is_counted[:] = False
-            entries = _build_entries(request, predictor, batch, estimates, measured)
-            latest_entries = _select_latest_entries(entries)
-            await prediction_logger.store_outcomes(predictor.version.name, latest_entries, is_first)
-            is_counted[:] = [entry is None for entry in entries]
-    finally:
-        # A retry will find these in the store, so they count now even if others have failed.
-        is_counted[[position for position in is_first if is_first[position]]] = True
-        is_counted &= ~np.isnan(estimates)
-        record_outcomes(
-            predictor.model,
-            predictor.labels,
-            request.client.name,
-            estimates[is_counted],
-            measured[is_counted],
-            intervals[is_counted],
-        )
-    return batch.record_count
+    def __init__(self, models: ModelCache, prediction_logger: PredictionLogger | None) -> None:
+        self._models = models
+        self._prediction_logger = prediction_logger
 
+    async def post_outcomes(self, request: Request, name: str) -> Response:
+        """Validate, store and count the request's outcomes, and respond with their number."""
+        default_predictor = await find_predictor(self._models, request, name, allow_retired=True)
+        batch, outcomes = await read_outcomes(request, is_log_on=bool(self._prediction_logger))
+        groups = await self._group_by_version(request, default_predictor, outcomes)
+        for predictor, group in groups.items():
+            parse_measurements(batch, group, predictor)
 
-def _parse_values(
-    batch: RecordBatch, predictor: Predictor, is_log_on: bool
-) -> tuple[FloatArray, FloatArray]:
-    """Return the estimates and the measurements.
-
-    An outcome that the log stores may have a null estimate, which is returned as NaN.
-    """
-    estimate_cells, measured_cells = batch.columns
-    is_null = [
-        is_log_on and cell is None and request_id not in (..., None)
-        for cell, request_id in zip(estimate_cells, batch.extra_columns["request_id"], strict=True)
-    ]
-
-    # The validator rejects every null, so an allowed one is validated as the lowest valid estimate.
-    fields = build_outcome_fields(predictor.model, predictor.bounds)
-    placeholder, _ = resolve_bounds(fields[0].limits)
-    pairs = zip(estimate_cells, is_null, strict=True)
-    filled_cells = [placeholder if is_allowed else cell for cell, is_allowed in pairs]
-    filled_batch = replace(batch, columns=[filled_cells, measured_cells])
-
-    validator = FeatureValidator(fields, {}, reject_unknown=True)
-    (estimates, measured), _ = validate_records(filled_batch, fields, validator)
-    return np.where(is_null, np.nan, estimates), measured
-
-
-def _parse_intervals(batch: RecordBatch) -> FloatArray:
-    """Return the served intervals, of shape (outcomes, 2), with NaN where none was sent."""
-    intervals = np.full((batch.record_count, 2), np.nan)
-    for position, cell in enumerate(batch.extra_columns["interval"]):
-        if cell in (..., None):
-            continue
+        model_name = default_predictor.version.name
+        entries = _build_entries(groups, request.client.name)
+        receipt = OutcomeReceipt()
         try:
-            low, high = msgspec.convert(cell, tuple[float, float])
-        except msgspec.ValidationError:
-            raise _make_error(position, "interval", "must be two numbers, or null") from None
-        if low > high:
-            raise _make_error(position, "interval", "must have its lower bound first")
-        intervals[position] = low, high
-    return intervals
+            if self._prediction_logger:
+                await self._prediction_logger.store_outcomes(model_name, entries, receipt)
+        except UnavailableError:
+            # A retry finds the markers of these, and so would never count them.
+            _count_outcomes(groups, receipt.first_indices, request.client.name)
+            raise
+        unstored_indices = {outcome.position for outcome in outcomes if not outcome.is_stored}
+        _count_outcomes(groups, receipt.first_indices | unstored_indices, request.client.name)
+
+        version = (next(iter(groups)) if len(groups) == 1 else default_predictor).version
+        accepted_count = len(outcomes) - len(receipt.erased_indices)
+        return Response(json.encode(OutcomesResponse(model_name, version.number, accepted_count)))
+
+    async def _group_by_version(
+        self, request: Request, default_predictor: Predictor, outcomes: list[Outcome]
+    ) -> dict[Predictor, list[Outcome]]:
+        predictors: dict[VersionTag | None, Predictor | None] = {None: default_predictor}
+        groups: dict[Predictor, list[Outcome]] = {}
+        for outcome in outcomes:
+            tag = get_version_tag(outcome.request_id)
+            if tag and tag not in predictors:
+                predictors[tag] = await self._find_version(request, tag)
+            predictor = predictors[tag]
+            if predictor is None:
+                cause = f"names a prediction that no version of {request.model_name} made"
+                raise make_outcome_error(outcome.position, outcome.id_field, cause)
+            groups.setdefault(predictor, []).append(outcome)
+        return groups
+
+    async def _find_version(self, request: Request, tag: VersionTag) -> Predictor | None:
+        """The checksum decides, since a restored registry may have given the model a new number."""
+        history = self._models.snapshot.histories[request.model_name]
+        numbers = (
+            number
+            for number, version in history.versions.items()
+            if version.checksum.startswith(tag.checksum_prefix)
+        )
+        reference = Reference(history.name, next(numbers, tag.number))
+        try:
+            predictor = await self._models.get_or_load(
+                reference, request.client, allow_retired=True
+            )
+        except NotFoundError:
+            return None
+        return predictor if predictor.version.checksum.startswith(tag.checksum_prefix) else None
 
 
 def _build_entries(
-    request: Request,
-    predictor: Predictor,
-    batch: RecordBatch,
-    estimates: FloatArray,
-    measured: FloatArray,
-) -> list[OutcomeEntry | None]:
-    """Return an entry for each outcome that names its prediction, and None for the others."""
+    groups: dict[Predictor, list[Outcome]], client_name: str
+) -> dict[int, OutcomeEntry]:
+    """Return the last entry for each prediction, by its position in the request."""
     now = datetime.now(UTC)
-    target = predictor.model.target_feature
-    names = zip(batch.extra_columns["request_id"], batch.extra_columns["index"], strict=True)
-    entries: list[OutcomeEntry | None] = []
-    for position, (request_id, index) in enumerate(names):
-        if request_id in (..., None):
-            entries.append(None)
-            continue
-        index = 0 if index in (..., None) else index
-        _check_prediction_name(position, request_id, index, now)
-        value = float(measured[position])
-        entry = OutcomeEntry(
-            request_id=request_id,
-            index=index,
-            time=now,
-            key=request.client.name,
-            target=target.name,
-            estimate=None if np.isnan(estimates[position]) else float(estimates[position]),
-            measured=target.levels[int(value)] if target.levels else value,
-        )
-        entries.append(entry)
+    latest: dict[tuple[str, int], Outcome] = {}
+    entries: dict[int, OutcomeEntry] = {}
+    for predictor, outcomes in groups.items():
+        target = predictor.model.target_feature
+        for outcome in filter(attrgetter("is_stored"), outcomes):
+            key = outcome.request_id, outcome.index or 0
+            previous = latest.get(key)
+            if previous and not previous.is_withdrawal and not outcome.is_withdrawal:
+                if previous.estimate != outcome.estimate:
+                    cause = "names the same prediction as an earlier outcome with another estimate"
+                    raise make_outcome_error(outcome.position, outcome.index_field, cause)
+                del entries[previous.position]
+            latest[key] = outcome
+
+            measured: float | str | None = outcome.measured
+            if outcome.measured is not None and target.levels:
+                measured = target.levels[int(outcome.measured)]
+            entries[outcome.position] = OutcomeEntry(
+                request_id=outcome.request_id,
+                index=outcome.index,
+                time=now,
+                key=client_name,
+                target=target.name,
+                estimate=outcome.estimate,
+                measured=measured,
+            )
     return entries
 
 
-def _check_prediction_name(position: int, request_id: Any, index: Any, now: datetime) -> None:
-    is_well_formed = type(request_id) is str and REQUEST_ID_PATTERN.fullmatch(request_id)
-    # An id from the future would escape deletion by age.
-    if not is_well_formed or get_request_second(request_id) > (now + MAX_CLOCK_SKEW).timestamp():
-        raise _make_error(position, "request_id", "must be the X-Request-ID of a response")
-    if type(index) is not int or not 0 <= index < MAX_RECORDS:
-        raise _make_error(position, "index", f"must be an integer in [0, {MAX_RECORDS - 1}]")
-
-
-def _select_latest_entries(entries: list[OutcomeEntry | None]) -> dict[int, OutcomeEntry]:
-    """Return the last entry for each prediction, by its position in the request."""
-    latest: dict[tuple[str, int], tuple[int, OutcomeEntry]] = {}
-    for position, entry in enumerate(entries):
-        if entry is None:
-            continue
-        _, previous = latest.get((entry.request_id, entry.index), (position, entry))
-        if previous.estimate != entry.estimate:
-            cause = "names the same prediction as an earlier outcome that has another estimate"
-            raise _make_error(position, "index", cause)
-        latest[entry.request_id, entry.index] = position, entry
-    return dict(latest.values())
-
-
-def _make_error(position: int, field: str, predicate: str) -> Exception:
-    error = {"index": position, "field": field, "cause": f"{field} {predicate}"}
-    return make_validation_error([error], 1)
+def _count_outcomes(
+    groups: dict[Predictor, list[Outcome]], positions: set[int], client_name: str
+) -> None:
+    for predictor, outcomes in groups.items():
+        counted = [
+            outcome
+            for outcome in outcomes
+            if outcome.position in positions
+            and outcome.estimate is not None
+            and not outcome.is_withdrawal
+        ]
+        record_outcomes(
+            predictor.model,
+            predictor.labels,
+            client_name,
+            estimates=np.array([outcome.estimate for outcome in counted], float),
+            measured=np.array([outcome.measured for outcome in counted], float),
+            intervals=np.array([outcome.interval for outcome in counted], float).reshape(-1, 2),
+        )

@@ -2,13 +2,19 @@
 
 from barocard_registry.reference import Reference
 from barocard_service.asgi.request import Request
+from barocard_service.asgi.request_ids import add_version
 from barocard_service.asgi.responses import HTTPError
 from barocard_service.inference.model_cache import ModelCache
 from barocard_service.inference.predictor import PredictOptions, Predictor, RequestContext
 
 
 async def find_predictor(
-    models: ModelCache, request: Request, name: str, version: str | None = None
+    models: ModelCache,
+    request: Request,
+    name: str,
+    version: str | None = None,
+    *,
+    allow_retired: bool = False,
 ) -> Predictor:
     """Return the predictor that a request's path names, and label the request with it."""
     reference = f"{name}@{version}" if version else name
@@ -20,7 +26,10 @@ async def find_predictor(
     if predictor is None:
         if model_name in models.snapshot.histories:
             request.model_name = model_name  # so that a failed load is labeled too
-        predictor = await models.get_or_load(Reference.parse(reference), request.client)
+        predictor = await models.get_or_load(
+            Reference.parse(reference), request.client, allow_retired
+        )
+    request.id = add_version(request.id, predictor.version.number, predictor.version.checksum)
     request.model_name = predictor.version.name
     request.model_version = predictor.version.number
     request.model_checksum = predictor.version.checksum

@@ -33,22 +33,29 @@ class ModelList(Struct):
 
 
 class Outcome(Struct):
+    prediction_id: Annotated[
+        str | None,
+        Meta(description="It joins the outcome to its prediction, and selects the version."),
+    ] = None
     estimate: Annotated[
         float | None,
-        Meta(description="Null only with `request_id` and the log on. The metrics then omit it."),
-    ]
+        Meta(description="Required unless the log stores the outcome. The metrics need it."),
+    ] = None
     measured: Annotated[
-        float | str | bool, Meta(description="A number or, for a target with classes, one of them.")
-    ]
+        float | str | bool | None,
+        Meta(description="A number or one of the target's classes. Required unless `withdrawn`."),
+    ] = None
     interval: Annotated[
-        tuple[float, float] | None,
+        tuple[float | None, float | None] | None,
         Meta(description="The interval that was served. By default it follows from the estimate."),
     ] = None
+    withdrawn: Annotated[
+        bool, Meta(description="Whether to withdraw the prediction's earlier outcomes.")
+    ] = False
     request_id: Annotated[
-        str | None,
-        Meta(description="The prediction's X-Request-ID. With the log on, it then counts once."),
+        str | None, Meta(description="The prediction's X-Request-ID, in place of `prediction_id`.")
     ] = None
-    index: Annotated[int | None, Meta(description="The record's position in that request.")] = 0
+    index: Annotated[int | None, Meta(description="The record's position in that request.")] = None
 
 
 class OutcomesRequest(Struct):

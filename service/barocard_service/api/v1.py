@@ -8,9 +8,8 @@ from msgspec.structs import astuple
 from barocard_service.api.fhir.endpoint import FhirEndpoint
 from barocard_service.api.json_parsing import read_json_records
 from barocard_service.api.multipart import read_upload
-from barocard_service.api.outcomes import accept_outcomes
 from barocard_service.api.requests import find_predictor, get_context, read_options
-from barocard_service.api.schemas import ModelEntry, ModelList, OutcomesResponse, PredictResponse
+from barocard_service.api.schemas import ModelEntry, ModelList, PredictResponse
 from barocard_service.api.study_requests import StudyReader
 from barocard_service.asgi.request import Request
 from barocard_service.asgi.responses import FHIR_JSON, JSON, Response
@@ -58,13 +57,6 @@ class V1Endpoints:
             predictions = predictions.with_fields(patient_check=[patient_check])
         fields: list[Any] = [*astuple(predictor.model_info), Raw(predictions.to_json())]
         return Response(json.encode(PredictResponse(*fields)))
-
-    async def post_outcomes(self, request: Request, name: str) -> Response:
-        """Accept measured outcomes, and respond with their count."""
-        predictor = await find_predictor(self._models, request, name)
-        outcome_count = await accept_outcomes(request, predictor, self._pipeline.prediction_logger)
-        version = predictor.version
-        return Response(json.encode(OutcomesResponse(version.name, version.number, outcome_count)))
 
     async def get_model(self, request: Request, name: str) -> Response:
         """Respond with a version's metadata, its `model.json` and its printed form."""

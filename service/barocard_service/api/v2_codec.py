@@ -145,7 +145,7 @@ def encode_infer_response(
 
 
 def _list_output_names(predictor: Predictor) -> list[str]:
-    return list(dict.fromkeys([*COMMON_OUTPUTS, *predictor.empty_outputs]))
+    return list(dict.fromkeys([*COMMON_OUTPUTS, *predictor.empty_outputs, "prediction_id"]))
 
 
 def _describe_output(name: str, output: Output | None) -> TensorMetadata:

@@ -51,6 +51,11 @@ def get_request_second(request_id: str) -> int:
     return int(request_id.split("-")[1], 16)
 
 
+def get_prediction_id(request_id: str, index: int) -> str:
+    """Return the `prediction_id` of the record at `index` in a request."""
+    return f"{request_id}-{index}"
+
+
 def list_prediction_ids(request_id: str, record_count: int) -> list[str]:
     """Return the `prediction_id` of each record of a request."""
     return [f"{request_id}-{index}" for index in range(record_count)]

@@ -36,23 +36,28 @@ class ModelCache:
         """The poller's latest snapshot of the registry."""
         return self.poller.snapshot
 
-    async def get_or_load(self, reference: Reference, client: Client) -> Predictor:
-        """Return the predictor of `reference`, and load its version if it is not cached."""
-        if predictor := self._get_cached(reference):
+    async def get_or_load(
+        self, reference: Reference, client: Client, allow_retired: bool = False
+    ) -> Predictor:
+        """Return the predictor of `reference`, and load its version if it is not cached.
+
+        A retired version raises `RetiredError`, unless `allow_retired` is set, as for its outcomes.
+        """
+        if predictor := self._get_cached(reference, allow_retired):
             return predictor
         if not self.snapshot.is_reachable:
             raise UnavailableError("the registry cannot be reached, and this version is not loaded")
 
         async with self._load_queue.acquire(client):
             await asyncio.to_thread(self.poller.sync_model, reference.name)
-            if predictor := self._get_cached(reference):
+            if predictor := self._get_cached(reference, allow_retired):
                 return predictor
-            version = self._resolve_version(reference)
+            version = self._resolve_version(reference, allow_retired)
             predictor = await asyncio.to_thread(self.poller.load_version, version)
             self._lru_cache[str(version)] = predictor
             return predictor
 
-    def _get_cached(self, reference: Reference) -> Predictor | None:
+    def _get_cached(self, reference: Reference, allow_retired: bool) -> Predictor | None:
         if predictor := self.snapshot.predictors_by_reference.get(str(reference)):
             return predictor
         predictor = self._lru_cache.get(str(reference))
@@ -60,12 +65,13 @@ class ModelCache:
             return None
         # It may have been retired, and after a recovery its number may name another model.
         history, number = self.snapshot.histories[reference.name], predictor.version.number
-        if history.versions.get(number) == predictor.version and number not in history.retired:
+        is_usable = allow_retired or number not in history.retired
+        if is_usable and history.versions.get(number) == predictor.version:
             return predictor
         del self._lru_cache[str(reference)]
         return None
 
-    def _resolve_version(self, reference: Reference) -> ModelVersion:
+    def _resolve_version(self, reference: Reference, allow_retired: bool) -> ModelVersion:
         """A path may hold anything, so errors repeat only the names that the registry has."""
         state = self.snapshot.models.get(reference.name)
         if state is None:
@@ -78,5 +84,6 @@ class ModelCache:
         version = history.resolve(reference)
         if isinstance(reference.version, str):  # the poller has tried this alias, and failed
             raise UnavailableError(f"{version} cannot be loaded: see the server's log")
-        history.check_not_retired(version)
+        if not allow_retired:
+            history.check_not_retired(version)
         return version

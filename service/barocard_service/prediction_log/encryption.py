@@ -1,4 +1,4 @@
-"""An object is Zstandard data in the age format, so `age --decrypt | unzstd` reads it too."""
+"""A segment is Zstandard data in the age format, so `age --decrypt | unzstd` reads it too."""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -12,6 +12,10 @@ from barocard_scoring.errors import BarocardError
 
 type Identity = x25519.Identity
 type Recipient = x25519.Recipient
+
+
+class UnreadableSegmentError(Exception):
+    """A segment cannot be decrypted or decoded. The argument is a predicate: "is damaged"."""
 
 
 def write_identity(path: Path) -> str:
@@ -54,19 +58,22 @@ def parse_recipients(text: str) -> list[Recipient]:
         ) from None
 
 
+def compress_lines(lines: Iterable[bytes]) -> bytes:
+    """Compress `lines`, which include their line ends."""
+    return zstd.compress(b"".join(lines), level=1)
+
+
 def encrypt_lines(lines: Iterable[bytes], recipients: Sequence[Recipient]) -> bytes:
     """Compress and encrypt `lines`, which include their line ends."""
-    compressor = zstd.ZstdCompressor(level=1)
-    compressed = b"".join([*map(compressor.compress, lines), compressor.flush()])
-    encrypted: bytes = pyrage.encrypt(compressed, list(recipients))
+    encrypted: bytes = pyrage.encrypt(compress_lines(lines), list(recipients))
     return encrypted
 
 
-def decrypt_lines(content: bytes, identities: Sequence[Identity], name: str) -> list[bytes]:
-    """Return the lines of the object `name`, without their line ends."""
+def decrypt_lines(content: bytes, identities: Sequence[Identity]) -> list[bytes]:
+    """Return the lines of a segment with their line ends, or raise `UnreadableSegmentError`."""
     try:
-        return zstd.decompress(pyrage.decrypt(content, list(identities))).splitlines()
-    except pyrage.DecryptError, zstd.ZstdError, OSError:
-        raise BarocardError(
-            f"cannot decrypt {name}: it was encrypted to a key that --identity lacks, or is corrupt"
-        ) from None
+        return zstd.decompress(pyrage.decrypt(content, list(identities))).splitlines(keepends=True)
+    except (pyrage.DecryptError, zstd.ZstdError, OSError) as error:
+        if "No matching keys" in str(error):
+            raise UnreadableSegmentError("was encrypted to a key that the identity lacks") from None
+        raise UnreadableSegmentError("is damaged") from None

@@ -1,7 +1,8 @@
-"""The JSON lines in the log's objects. The field names are the stored keys.
+"""The JSON lines in the log's segments. The field names are the stored keys.
 
-A segment is a `SegmentHeader`, followed by a `PredictionEntry` or a `ShadowEntry` for each request.
-An outcome's object is one `OutcomeEntry`.
+A segment of predictions is a `SegmentHeader`, followed by a `PredictionEntry` or a `ShadowEntry`
+for each request. A segment of outcomes has only `OutcomeEntry` lines. Format 2 adds fields to
+format 1, and `null` in place of an erased record.
 """
 
 from collections.abc import Sequence
@@ -14,43 +15,67 @@ from msgspec import Struct
 from barocard_registry.history import ModelVersion
 from barocard_scoring.models.base import Model
 from barocard_scoring.schema.columns import Feature
+from barocard_service.inference.records import ID_FIELD
 
 type RecordId = str | int | float
 
+ABSENT_CELL: dict[str, Any] = {}
+"""The cell of a field that a record lacks. `null` is a value that was sent as unknown."""
 
-class SegmentHeader(Struct, dict=True):
+
+class SegmentHeader(Struct, dict=True, eq=False, omit_defaults=True):
     """The version that made a segment's predictions. With it, an export needs no registry."""
 
-    format: Literal[1]
+    format: Literal[1, 2]
     model: str
     version: int
     checksum: str
     takes_image: bool
     target: dict[str, Any]
     features: list[dict[str, Any]]
+    shadow_features: list[dict[str, Any]] = []
+    """Those that only the shadow version reads."""
+    extra_fields: list[str] = []
+    """The operator's other fields, which have no declaration."""
 
     @classmethod
-    def from_model(cls, version: ModelVersion, model: Model) -> Self:
-        """Build the header of the segments that `version` serves."""
+    def from_model(
+        cls,
+        version: ModelVersion,
+        model: Model,
+        shadow_features: Sequence[Feature] = (),
+        extra_fields: Sequence[str] = (),
+    ) -> Self:
+        """Build the header of the segments that `version` serves. No name occurs twice in it."""
+        used_names = {ID_FIELD, model.target.name, *(feature.name for feature in model.features)}
+        shadow_features = [item for item in shadow_features if item.name not in used_names]
+        used_names.update(feature.name for feature in shadow_features)
         return cls(
-            format=1,
+            format=2,
             model=version.name,
             version=version.number,
             checksum=version.checksum,
             takes_image=bool(model.image_columns),
-            target=model.target_feature.model_dump(exclude_defaults=True),
-            features=[feature.model_dump(exclude_defaults=True) for feature in model.features],
+            target=_serialize_feature(model.target_feature),
+            features=list(map(_serialize_feature, model.features)),
+            shadow_features=list(map(_serialize_feature, shadow_features)),
+            extra_fields=[name for name in extra_fields if name not in used_names],
         )
+
+    @cached_property
+    def field_names(self) -> list[str]:
+        """The name of each of an entry's `columns`."""
+        return [item["name"] for item in self.features + self.shadow_features] + self.extra_fields
 
     @cached_property
     def parsed_target(self) -> Feature:
         """`target`, as a validated `Feature`."""
-        return Feature.from_dict(self.target, "the prediction log")
+        return _parse_feature(self.target)
 
     @cached_property
     def parsed_features(self) -> list[Feature]:
-        """`features`, as validated `Feature` objects."""
-        return [Feature.from_dict(fields, "the prediction log") for fields in self.features]
+        """`features` and `shadow_features`, as validated `Feature` objects."""
+        return list(map(_parse_feature, self.features + self.shadow_features))
 
 
 class PredictionEntry[Prediction](Struct, omit_defaults=True, gc=False):
@@ -61,12 +86,12 @@ class PredictionEntry[Prediction](Struct, omit_defaults=True, gc=False):
     key: str
     """The name of the client's API key."""
     columns: Sequence[Sequence[Any]]
-    """The cells of each feature in the header, as they were sent."""
-    predictions: Sequence[Prediction]
-    """As in the response of /v1, with each record's `id`, and without the details."""
+    """The cells of each of the header's `field_names`, as they were sent."""
+    predictions: Sequence[Prediction | None]
+    """As in the response of /v1, without the details and `prediction_id`. None once erased."""
     is_trial: bool = False
     traceparent: str = ""
-    image_sha256: list[str] = []
+    image_sha256: list[str | None] = []
 
 
 class PredictionSummary(Struct, gc=False):
@@ -84,17 +109,31 @@ class ShadowEntry(Struct, gc=False):
     request_id: str
     first_index: int
     predictions: list[PredictionSummary | None]
-    """None for a record that the shadow version rejected."""
+    """None for a record that the shadow version rejected, or that was erased."""
 
 
-class OutcomeEntry(Struct, gc=False):
-    """What was measured for one record."""
+class OutcomeEntry(Struct, omit_defaults=True, gc=False):
+    """What was measured for one record, or the withdrawal of that."""
 
     request_id: str
-    index: int
+    index: int | None
+    """None if the client sent none, which means 0."""
     time: datetime
     key: str
     target: str
     estimate: float | None
-    measured: float | str
-    """A number in the target's unit, or the name of a class."""
+    measured: float | str | None
+    """A number in the target's unit, or the name of a class. None withdraws earlier outcomes."""
+
+    @property
+    def record_index(self) -> int:
+        """The index of the record that this outcome names."""
+        return self.index or 0
+
+
+def _serialize_feature(feature: Feature) -> dict[str, Any]:
+    return feature.model_dump(exclude_defaults=True)
+
+
+def _parse_feature(fields: dict[str, Any]) -> Feature:
+    return Feature.from_dict(fields, "the prediction log")

@@ -1,18 +1,21 @@
-"""List, read and delete the objects of a prediction log."""
+"""List and read the segments of a prediction log, and notice those that are missing or damaged."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
-from datetime import UTC, date, datetime
-from itertools import groupby
+from datetime import date
+from functools import cache
+from itertools import tee
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
-from barocard_registry.object_store import ObjectStore
-from barocard_scoring.errors import BarocardError
-from barocard_service.prediction_log.encryption import Identity, decrypt_lines
+from barocard_registry.errors import NotFoundError
+from barocard_service.prediction_log.encryption import (
+    Identity,
+    UnreadableSegmentError,
+    decrypt_lines,
+)
 from barocard_service.prediction_log.entries import (
     OutcomeEntry,
     PredictionEntry,
@@ -20,36 +23,51 @@ from barocard_service.prediction_log.entries import (
     SegmentHeader,
     ShadowEntry,
 )
-from barocard_service.prediction_log.layout import ROOT_PREFIX, LogKey, ObjectKind, get_hour_prefix
+from barocard_service.prediction_log.layout import (
+    DAY_PATTERN,
+    EXPIRIES,
+    MANIFESTS,
+    ROOT_PREFIX,
+    SegmentKey,
+    SegmentKind,
+    get_hour_prefix,
+)
+from barocard_service.prediction_log.manifests import decode_manifest
+from barocard_service.prediction_log.store import open_store
 
 CONCURRENT_REQUEST_COUNT = 16
+MISSING = "is missing"
 
-type RecordKey = tuple[str, int]
-"""A request's id, and the index of one of its records."""
-
-
-class ShadowPrediction(NamedTuple):
-    """A shadow version's number, and its prediction for one record."""
-
-    version: int
-    prediction: PredictionSummary
+_ENTRY_DECODERS: dict[SegmentKind, msgspec.json.Decoder[Any]] = {
+    SegmentKind.PREDICTION: msgspec.json.Decoder(PredictionEntry[PredictionSummary]),
+    SegmentKind.SHADOW: msgspec.json.Decoder(ShadowEntry),
+    SegmentKind.OUTCOME: msgspec.json.Decoder(OutcomeEntry),
+}
 
 
-@dataclass
-class LaterEvents:
-    """What was logged about the records of one second, after they were served."""
+class Gap(NamedTuple):
+    """An object that should be in the log, and cannot be read."""
 
-    outcomes: dict[RecordKey, OutcomeEntry] = field(default_factory=dict)
-    """The last one received for each record."""
-    shadow_predictions: dict[RecordKey, ShadowPrediction] = field(default_factory=dict)
+    path: str
+    cause: str
+
+    def __str__(self) -> str:
+        return f"{ROOT_PREFIX}/{self.path} {self.cause}"
 
 
-class Segment[Prediction](NamedTuple):
-    """One object's predictions, with the later outcomes and shadow predictions."""
+class Segment(NamedTuple):
+    """A decrypted segment. The type of its entries follows from the kind in its key."""
 
-    header: SegmentHeader
-    entries: list[PredictionEntry[Prediction]]
-    later_events: LaterEvents
+    key: SegmentKey
+    header_line: bytes
+    """Empty for outcomes."""
+    entry_lines: list[bytes]
+    entries: list[Any]
+
+    @property
+    def header(self) -> SegmentHeader:
+        """The header. Segments with equal headers share one object."""
+        return _decode_header(self.header_line)
 
 
 class PredictionLog:
@@ -64,104 +82,98 @@ class PredictionLog:
     """
 
     def __init__(self, location: str | Path, identities: Sequence[Identity] = ()) -> None:
-        self._store = ObjectStore(location, "prediction log")
-        self._identities = identities
-        self.location = self._store.location
+        self.store = open_store(location)
+        self.identities = identities
+        self.location = self.store.location.removesuffix(ROOT_PREFIX)[:-1]
 
     def list_models(self) -> list[str]:
-        """List the names of the models that have objects."""
-        return sorted(self._store.list_prefixes(ROOT_PREFIX))
+        """List the models in the log. Raise `NotFoundError` if its directory does not exist."""
+        if not self.store.is_remote and not Path(self.store.location).exists():
+            raise NotFoundError(
+                f"there is no prediction log in {self.location}: check the path, and that its "
+                "volume is mounted"
+            )
+        return self.store.list_prefixes("")
+
+    def list_days(self, prefix: str, first_day: date, last_day: date) -> list[str]:
+        """List the days directly under `prefix`, within an inclusive range."""
+        days = filter(DAY_PATTERN.fullmatch, self.store.list_prefixes(prefix))
+        return [day for day in days if first_day.isoformat() <= day <= last_day.isoformat()]
+
+    def list_keys(self, prefix: str) -> list[SegmentKey]:
+        """List the segments under `prefix`, in order of time."""
+        return list(filter(None, map(SegmentKey.parse, self.store.list_keys(prefix))))
+
+    def list_keys_of_second(self, model: str, second: int) -> list[SegmentKey]:
+        """List a model's segments for the requests that arrived in the Unix time `second`."""
+        keys = self.list_keys(get_hour_prefix(model, second))
+        return [key for key in keys if key.second == second]
 
     def iter_keys(
         self, model: str, first_day: date = date.min, last_day: date = date.max
-    ) -> Iterator[LogKey]:
-        """Yield a model's keys in order of time. The days are inclusive, and in UTC."""
-        model_prefix = f"{ROOT_PREFIX}/{model}"
-        for day in sorted(self._store.list_prefixes(model_prefix)):
-            if first_day.isoformat() <= day <= last_day.isoformat():
-                for hour in sorted(self._store.list_prefixes(f"{model_prefix}/{day}")):
-                    yield from self._list_keys(f"{model_prefix}/{day}/{hour}")
+    ) -> Iterator[SegmentKey]:
+        """Yield a model's segments in order of time. The days are inclusive, and in UTC."""
+        for day in self.list_days(model, first_day, last_day):
+            yield from self.list_keys(f"{model}/{day}")
 
-    def list_keys_of_second(self, model: str, second: int) -> list[LogKey]:
-        """List a model's keys for the requests that arrived in the Unix time `second`."""
-        keys = self._list_keys(get_hour_prefix(model, second))
-        return [key for key in keys if key.second == second]
+    def iter_expected_keys(
+        self, model: str, gaps: list[Gap], first_day: date = date.min, last_day: date = date.max
+    ) -> Iterator[SegmentKey]:
+        """Like `iter_keys`, with those that only a manifest lists. Add damaged ones to `gaps`."""
+        days = set(self.list_days(model, first_day, last_day))
+        manifest_days = set(self.list_days(f"{model}/{MANIFESTS}", first_day, last_day))
+        for day in sorted(days | manifest_days):
+            paths = set(self.store.list_keys(f"{model}/{day}"))
+            manifest_paths = self.store.list_keys(f"{model}/{MANIFESTS}/{day}")
+            for path, content in zip(manifest_paths, self._download(manifest_paths), strict=True):
+                if listed_paths := decode_manifest(content or b""):
+                    paths.update(listed_paths)
+                elif content is not None:
+                    gaps.append(Gap(path, "is damaged"))
+            yield from filter(None, map(SegmentKey.parse, sorted(paths)))
 
-    def read_header(self, key: LogKey) -> SegmentHeader:
-        """Read the header of one segment."""
-        lines = self._decrypt(key, self._store.read(str(key)))
-        return _decode_lines(key, lines[:1], SegmentHeader)[0]
+    def read_expiry(self, model: str) -> int:
+        """Return the Unix time before which a model's requests were deleted, or 0."""
+        names = (key.rpartition("/")[2] for key in self.store.list_keys(f"{model}/{EXPIRIES}"))
+        return max(map(int, filter(str.isdecimal, names)), default=0)
 
-    def iter_segments[Prediction](
-        self, keys: Iterable[LogKey], prediction_type: type[Prediction]
-    ) -> Iterator[Segment[Prediction]]:
-        """Yield the served segments among `keys`, each with the later events of its second.
+    def iter_segments(self, keys: Iterable[SegmentKey], gaps: list[Gap]) -> Iterator[Segment]:
+        """Yield the segments of one model that can be read, and add the others to `gaps`."""
+        keys, download_keys = tee(keys)
+        expiry = 0
+        for key, content in zip(keys, self._download(k.path for k in download_keys), strict=True):
+            if content is not None:
+                try:
+                    yield self.decode_segment(key, content)
+                except UnreadableSegmentError as error:
+                    gaps.append(Gap(key.path, str(error)))
+                continue
+            if key.second >= expiry:  # a deletion may have started since this was last read
+                expiry = self.read_expiry(key.model)
+            if key.second >= expiry:
+                gaps.append(Gap(key.path, MISSING))
 
-        Parameters
-        ----------
-        keys : iterable of LogKey
-            One model's keys, in order of time.
-        prediction_type : type
-            What to decode each prediction as.
-        """
-        entry_type = PredictionEntry[prediction_type]  # type: ignore[valid-type]
-        objects = self._download(_put_prediction_keys_last(keys))
-        for _, objects_of_second in groupby(objects, lambda item: item[0].second):
-            events = LaterEvents()
-            for key, content in objects_of_second:
-                lines = self._decrypt(key, content)
-                if key.kind == ObjectKind.OUTCOME:
-                    for outcome in _decode_lines(key, lines, OutcomeEntry):
-                        events.outcomes[outcome.request_id, outcome.index] = outcome
-                    continue
+    def decode_segment(self, key: SegmentKey, content: bytes) -> Segment:
+        """Decrypt and decode `content`, or raise `UnreadableSegmentError`."""
+        lines = decrypt_lines(content, self.identities)
+        try:
+            header_line = b""
+            if key.kind != SegmentKind.OUTCOME:
+                header_line = lines.pop(0) if lines else b""
+                _decode_header(header_line)
+            entries = list(map(_ENTRY_DECODERS[key.kind].decode, lines))
+        except msgspec.DecodeError:  # the text may quote a value
+            raise UnreadableSegmentError("is damaged, or was written by a newer release") from None
+        return Segment(key, header_line, lines, entries)
 
-                (header,) = _decode_lines(key, lines[:1], SegmentHeader)
-                if key.kind == ObjectKind.SHADOW:
-                    entries = _decode_lines(key, lines[1:], ShadowEntry)
-                    events.shadow_predictions.update(_index_shadow_entries(header, entries))
-                else:
-                    yield Segment(header, _decode_lines(key, lines[1:], entry_type), events)
-
-    def delete_before(self, model: str, cutoff: datetime) -> int:
-        """Delete the requests that arrived before `cutoff`, and return the number of objects."""
-        keys = self.iter_keys(model, last_day=cutoff.astimezone(UTC).date())
-        paths = (str(key) for key in keys if key.second < cutoff.timestamp())
+    def _download(self, paths: Iterable[str]) -> Iterator[bytes | None]:
+        if not self.store.is_remote:  # handing a file to a thread costs more than reading it
+            yield from map(self.store.read, paths)
+            return
         with ThreadPoolExecutor(CONCURRENT_REQUEST_COUNT) as pool:
-            deletions = pool.map(self._store.delete, paths, buffersize=CONCURRENT_REQUEST_COUNT)
-            return sum(1 for _ in deletions)
-
-    def _list_keys(self, prefix: str) -> Iterator[LogKey]:
-        return filter(None, map(LogKey.parse, self._store.list_keys(prefix)))
-
-    def _download(self, keys: Iterable[LogKey]) -> Iterator[tuple[LogKey, bytes | None]]:
-        def read_object(key: LogKey) -> tuple[LogKey, bytes | None]:
-            return key, self._store.read(str(key))
-
-        with ThreadPoolExecutor(CONCURRENT_REQUEST_COUNT) as pool:
-            yield from pool.map(read_object, keys, buffersize=CONCURRENT_REQUEST_COUNT)
-
-    def _decrypt(self, key: LogKey, content: bytes | None) -> list[bytes]:
-        if content is None:
-            raise BarocardError(f"{key} was deleted while the log was being read: try again")
-        return decrypt_lines(content, self._identities, str(key)) or [b""]
+            yield from pool.map(self.store.read, paths, buffersize=CONCURRENT_REQUEST_COUNT)
 
 
-def _put_prediction_keys_last(keys: Iterable[LogKey]) -> Iterator[LogKey]:
-    for _, keys_of_second in groupby(keys, lambda key: key.second):
-        yield from sorted(keys_of_second, key=lambda key: key.kind == ObjectKind.PREDICTION)
-
-
-def _decode_lines[Entry](key: LogKey, lines: list[bytes], entry_type: type[Entry]) -> list[Entry]:
-    try:
-        return list(map(msgspec.json.Decoder(entry_type).decode, lines))
-    except msgspec.DecodeError:  # its text may quote a value
-        raise BarocardError(f"{key} is corrupt, or was written by a newer release") from None
-
-
-def _index_shadow_entries(
-    header: SegmentHeader, entries: list[ShadowEntry]
-) -> Iterator[tuple[RecordKey, ShadowPrediction]]:
-    for entry in entries:
-        for index, prediction in enumerate(entry.predictions, entry.first_index):
-            if prediction:
-                yield (entry.request_id, index), ShadowPrediction(header.version, prediction)
+@cache
+def _decode_header(line: bytes) -> SegmentHeader:
+    return msgspec.json.decode(line, type=SegmentHeader)

@@ -3,17 +3,21 @@
 from math import isclose
 from typing import Any
 
-from msgspec import json, to_builtins
+from msgspec import json
 
 from barocard_registry.errors import NotFoundError, RegistryError
 from barocard_registry.registry import Registry
 from barocard_scoring.errors import BarocardError
 from barocard_scoring.models.card import Card
 from barocard_scoring.predictions.inference import infer
-from barocard_scoring.schema.parsing import parse_columns
-from barocard_service.asgi.request_ids import REQUEST_ID_PATTERN, get_request_second
-from barocard_service.prediction_log.entries import PredictionEntry
-from barocard_service.prediction_log.reader import PredictionLog, Segment
+from barocard_scoring.schema.parsing import extract_columns, parse_columns
+from barocard_service.asgi.request_ids import (
+    PREDICTION_ID_PATTERN,
+    REQUEST_ID_PATTERN,
+    get_request_second,
+)
+from barocard_service.prediction_log.reader import PredictionLog
+from barocard_service.prediction_log.records import LoggedRecord, ReadReport, join_records
 
 type JsonObject = dict[str, Any]
 
@@ -28,7 +32,7 @@ def replay_request(log: PredictionLog, registry: Registry, request_id: str) -> J
     registry : Registry
         The registry with the version that served the request.
     request_id : str
-        The response's `X-Request-ID`.
+        The response's `X-Request-ID`, or the `prediction_id` of one of its records.
 
     Returns
     -------
@@ -36,14 +40,16 @@ def replay_request(log: PredictionLog, registry: Registry, request_id: str) -> J
         The output of `barocard log replay --json`. `agrees` is None for an image model, since the
         log has no pixels.
     """
-    segment, entry = _find_request(log, request_id)
-    header = segment.header
-    records = [_describe_record(segment, entry, index) for index in range(len(entry.predictions))]
+    if match := PREDICTION_ID_PATTERN.fullmatch(request_id):
+        request_id = match["request_id"]
+    logged_records = _find_records(log, request_id)
+    header, entry = logged_records[0].request.header, logged_records[0].request.entry
+    records = [record.describe() for record in logged_records]
 
     agrees = None
     if not header.takes_image:
         card = _load_card(registry, f"{header.model}@{header.version}", header.checksum)
-        for record, replayed in zip(records, _score_again(card, entry), strict=True):
+        for record, replayed in zip(records, _score_again(card, records), strict=True):
             record["differences"] = {
                 name: value
                 for name, value in replayed.items()
@@ -65,36 +71,21 @@ def replay_request(log: PredictionLog, registry: Registry, request_id: str) -> J
     }
 
 
-def _find_request(
-    log: PredictionLog, request_id: str
-) -> tuple[Segment[JsonObject], PredictionEntry[JsonObject]]:
+def _find_records(log: PredictionLog, request_id: str) -> list[LoggedRecord]:
     if not REQUEST_ID_PATTERN.fullmatch(request_id):
-        raise BarocardError("REQUEST_ID must be the X-Request-ID header of a response")
+        raise BarocardError("the id must be a prediction_id, or the X-Request-ID of a response")
+    report = ReadReport()
     for model in log.list_models():
         keys = log.list_keys_of_second(model, get_request_second(request_id))
-        for segment in log.iter_segments(keys, dict[str, Any]):
-            for entry in segment.entries:
-                if entry.request_id == request_id:
-                    return segment, entry
+        records = join_records(log, model, keys, report)
+        if found := [record for record in records if record.key[0] == request_id]:
+            return found
+    if report.gaps:
+        raise BarocardError(f"request {request_id} cannot be read: {report.gaps[0]}")
     raise NotFoundError(
-        f"{log.location} has no request {request_id}: only requests that were scored are logged"
+        f"{log.location} has no request {request_id}: it was rejected, or its entry has expired, "
+        "been erased or been lost"
     )
-
-
-def _describe_record(
-    segment: Segment[JsonObject], entry: PredictionEntry[JsonObject], index: int
-) -> JsonObject:
-    names = [feature.name for feature in segment.header.parsed_features]
-    outcome = segment.later_events.outcomes.get((entry.request_id, index))
-    shadow = segment.later_events.shadow_predictions.get((entry.request_id, index))
-    return {
-        "index": index,
-        "fields": {name: cells[index] for name, cells in zip(names, entry.columns, strict=True)},
-        "image_sha256": entry.image_sha256[index] if entry.image_sha256 else None,
-        "prediction": entry.predictions[index],
-        "shadow": shadow and {"version": shadow.version} | to_builtins(shadow.prediction),
-        "measured": outcome.measured if outcome else None,
-    }
 
 
 def _load_card(registry: Registry, reference: str, checksum: str) -> Card:
@@ -109,9 +100,11 @@ def _load_card(registry: Registry, reference: str, checksum: str) -> Card:
     return card
 
 
-def _score_again(card: Card, entry: PredictionEntry[JsonObject]) -> list[JsonObject]:
+def _score_again(card: Card, records: list[JsonObject]) -> list[JsonObject]:
     """Return each record's prediction as JSON, without the messages, whose wording may change."""
-    values = parse_columns(card.features, entry.columns, len(entry.predictions))
+    names = [feature.name for feature in card.features]
+    columns = extract_columns(names, [record["fields"] for record in records])
+    values = parse_columns(card.features, columns, len(records))
     return [
         {name: value for name, value in fields.items() if name not in ("warnings", "notes")}
         for fields in json.decode(infer(card, values).to_json())
@@ -122,4 +115,8 @@ def _is_equal(replayed: object, logged: object) -> bool:
     """Allow for a probability's last bits, which depend on the CPU."""
     if isinstance(replayed, float) and isinstance(logged, float):
         return isclose(replayed, logged, rel_tol=1e-12)
+    if isinstance(replayed, dict) and isinstance(logged, dict) and replayed.keys() == logged.keys():
+        return all(_is_equal(replayed[name], logged[name]) for name in replayed)
+    if isinstance(replayed, list) and isinstance(logged, list) and len(replayed) == len(logged):
+        return all(map(_is_equal, replayed, logged, strict=True))
     return replayed == logged

@@ -1,145 +1,135 @@
-"""Buffer the prediction log's entries, and write them from a thread."""
+"""Write segments, and let concurrent requests share one: a group commit."""
 
-import atexit
+import asyncio
 import secrets
 import threading
-from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from hashlib import sha256
 from itertools import count
-from time import monotonic, sleep
 from typing import NamedTuple
 
 from barocard_registry.object_store import ObjectStore
 from barocard_scoring.errors import describe_error
+from barocard_service.errors import UnavailableError
 from barocard_service.monitoring import metrics
 from barocard_service.prediction_log.encryption import Recipient, encrypt_lines
-from barocard_service.prediction_log.layout import LogKey, ObjectKind
+from barocard_service.prediction_log.layout import SegmentKey, SegmentKind
+from barocard_service.prediction_log.manifests import ManifestWriter
 from barocard_service.settings import logger
 
-FLUSH_INTERVAL_SECONDS = 0.25
-SHUTDOWN_TIMEOUT_SECONDS = 20
-UPLOAD_THREAD_COUNT = 8
-SEGMENT_OVERHEAD_BYTES = 512  # the key and the Python objects of a segment in memory
+COMMIT_TIMEOUT_SECONDS = 10
+# While every thread is busy, new entries join the next commit. So fewer threads mean fewer, larger
+# segments, and more threads mean a shorter wait for a store with a long round trip.
+DIRECTORY_THREAD_COUNT = 3
+S3_THREAD_COUNT = 6
 
 
 class SegmentGroup(NamedTuple):
     """What the entries of one segment have in common."""
 
     model: str
-    checksum: str
-    header_line: bytes
-    kind: ObjectKind
     second: int
+    kind: SegmentKind
+    header_line: bytes = b""
 
 
-class _EncryptedSegment(NamedTuple):
-    key: str
-    content: bytes
+class SegmentWriter:
+    """Encrypts and stores segments, and lists them in manifests."""
 
-    @property
-    def memory_bytes(self) -> int:
-        return len(self.content) + SEGMENT_OVERHEAD_BYTES
-
-
-class LogWriter:
-    """Hold at most `max_bytes`: new entries as JSON, and unwritten segments compressed."""
-
-    def __init__(self, store: ObjectStore, recipients: Sequence[Recipient], max_bytes: int) -> None:
-        self.max_bytes = max_bytes
+    def __init__(self, store: ObjectStore, recipients: Sequence[Recipient]) -> None:
         self._store = store
         self._recipients = recipients
-        self._lock = threading.Lock()
-        self._buffered_bytes = 0
-        self._lines = defaultdict[SegmentGroup, list[bytes]](list)
-        self._segments: list[_EncryptedSegment] = []
+        self._manifests = ManifestWriter(store)
         self._segment_ids = map(f"{secrets.token_hex(6)}-{{:08x}}".format, count())
         self._is_failing = False
-        self._upload_pool = ThreadPoolExecutor(UPLOAD_THREAD_COUNT, "log-upload")
-        self._stop = threading.Event()
-        self._thread = threading.Thread(target=self._write_until_stopped, name="log", daemon=True)
-        self._thread.start()
-        atexit.register(self.close)
 
-    def append(self, group: SegmentGroup, line: bytes, max_fraction: float = 1) -> bool:
-        """Buffer `line`, unless that would fill over `max_fraction` of the buffer."""
-        with self._lock:
-            if self._buffered_bytes + len(line) > max_fraction * self.max_bytes:
-                return False
-            self._buffered_bytes += len(line)
-            self._lines[group].append(line)
-        return True
+    def write(self, group: SegmentGroup, lines: Sequence[bytes]) -> None:
+        """Return once `lines` are durable, or raise `StoreError`. Any thread may call this."""
+        name = f"{sha256(group.header_line).hexdigest()[:16]}-{next(self._segment_ids)}"
+        key = SegmentKey.create(group.model, group.second, group.kind, name)
+        self._store.put(key.path, encrypt_lines([group.header_line, *lines], self._recipients))
+        self._manifests.add(key)
+        self._is_failing = False
+
+    def report_failure(self, error: Exception) -> None:
+        """Count a failed write, and log the first of each outage."""
+        metrics.LOG_WRITE_ERRORS.inc()
+        if not self._is_failing:
+            is_timeout = isinstance(error, TimeoutError)
+            reason = "the store does not respond" if is_timeout else describe_error(error)
+            logger.error("The prediction log cannot be written, so requests get 503: %s", reason)
+        self._is_failing = True
 
     def close(self) -> None:
-        """Write what remains, for at most `SHUTDOWN_TIMEOUT_SECONDS`."""
-        if self._stop.is_set():
-            return
-        self._stop.set()
-        self._thread.join(SHUTDOWN_TIMEOUT_SECONDS)
-        if self._buffered_bytes:
-            logger.error("%d buffered bytes of the prediction log are lost", self._buffered_bytes)
+        """Write the manifests."""
+        self._manifests.close()
 
-    def _write_until_stopped(self) -> None:
-        deadline = monotonic() + FLUSH_INTERVAL_SECONDS
-        while not self._stop.wait(deadline - monotonic()):
-            deadline = monotonic() + FLUSH_INTERVAL_SECONDS
-            self._flush()
 
-        self._flush()
-        while self._buffered_bytes:
-            sleep(FLUSH_INTERVAL_SECONDS)
-            self._flush()
+@dataclass(eq=False)
+class Commit:
+    """The entries that will be one segment."""
 
-    def _flush(self) -> None:
-        """Write the segments in order, up to the first failure. The others wait for a retry."""
-        self._encrypt_lines()
-        while segments := self._segments[:UPLOAD_THREAD_COUNT]:
-            errors = list(self._map_uploads(segments))
-            failed = [segment for segment, error in zip(segments, errors, strict=True) if error]
-            self._segments[: len(segments)] = failed
-            self._add_bytes(_sum_memory_bytes(failed) - _sum_memory_bytes(segments))
-            self._report_error(max(errors))
-            if failed:
-                return
+    lines: list[bytes] = field(default_factory=list)
+    is_durable: bool = False
+    finished: asyncio.Event = field(default_factory=asyncio.Event)
 
-    def _encrypt_lines(self) -> None:
+    async def wait(self) -> None:
+        """Return once the entries are durable, or raise `UnavailableError`."""
+        await self.finished.wait()
+        if not self.is_durable:
+            raise make_unavailable_error()
+
+
+class GroupCommitter:
+    """A commit takes entries until a thread is free to write it. Use it on the event loop only."""
+
+    def __init__(self, writer: SegmentWriter, thread_count: int) -> None:
+        self.pending_bytes = 0
+        self._writer = writer
+        self._pool = ThreadPoolExecutor(thread_count, "log-commit")
+        self._lock = threading.Lock()
+        self._open_commits: dict[SegmentGroup, Commit] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    def append(self, group: SegmentGroup, line: bytes) -> Commit:
+        """Add `line` to the next commit of `group`, and return that commit."""
+        self.pending_bytes += len(line)
         with self._lock:
-            lines_by_group, self._lines = self._lines, defaultdict(list)
-        for group, lines in lines_by_group.items():
-            segment_id = next(self._segment_ids)
-            key = LogKey.for_segment(
-                group.model, group.second, group.kind, group.checksum, segment_id
-            )
-            content = encrypt_lines([group.header_line, *lines], self._recipients)
-            self._segments.append(_EncryptedSegment(str(key), content))
-            self._add_bytes(self._segments[-1].memory_bytes - sum(map(len, lines)))
-            lines.clear()
+            commit = self._open_commits.get(group)
+            if commit is None:
+                commit = self._open_commits[group] = Commit()
+                task = asyncio.get_running_loop().create_task(self._run_commit(group, commit))
+                self._tasks.add(task)
+                task.add_done_callback(self._tasks.discard)
+            commit.lines.append(line)
+        return commit
 
-    def _map_uploads(self, segments: list[_EncryptedSegment]) -> list[str]:
+    async def _run_commit(self, group: SegmentGroup, commit: Commit) -> None:
         try:
-            return list(self._upload_pool.map(self._upload, segments))
-        except RuntimeError:  # the pool takes no work once the interpreter is exiting
-            return list(map(self._upload, segments))
-
-    def _upload(self, segment: _EncryptedSegment) -> str:
-        """Return the reason for a failure, or "". A retry overwrites, so it adds no duplicate."""
-        try:
-            self._store.write(segment.key, segment.content)
+            async with asyncio.timeout(COMMIT_TIMEOUT_SECONDS):
+                await asyncio.wrap_future(self._pool.submit(self._write_commit, group, commit))
+            commit.is_durable = True
         except Exception as error:
-            return describe_error(error)
-        return ""
+            self._writer.report_failure(error)
+        finally:
+            self._close_commit(group, commit)
+            self.pending_bytes -= sum(map(len, commit.lines))
+            commit.lines = []  # a cancelled job keeps `commit` alive until a thread discards it
+            commit.finished.set()
 
-    def _report_error(self, error: str) -> None:
-        if error:
-            metrics.LOG_WRITE_ERRORS.inc()
-        if error and not self._is_failing:
-            logger.error("Buffering the prediction log: %s", error)
-        self._is_failing = bool(error)
+    def _write_commit(self, group: SegmentGroup, commit: Commit) -> None:
+        self._close_commit(group, commit)
+        self._writer.write(group, commit.lines)
 
-    def _add_bytes(self, byte_count: int) -> None:
+    def _close_commit(self, group: SegmentGroup, commit: Commit) -> None:
         with self._lock:
-            self._buffered_bytes += byte_count
+            if self._open_commits.get(group) is commit:
+                del self._open_commits[group]
 
 
-def _sum_memory_bytes(segments: list[_EncryptedSegment]) -> int:
-    return sum(segment.memory_bytes for segment in segments)
+def make_unavailable_error() -> UnavailableError:
+    """Return the error for a request whose entry could not be stored."""
+    detail = "the prediction log cannot be written: try again shortly"
+    return UnavailableError(detail, cause="log_unavailable")
