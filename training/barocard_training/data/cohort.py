@@ -26,6 +26,11 @@ class UnusedColumn(NamedTuple):
     """A predicate of the column, such as "holds dates"."""
 
 
+def get_target_column(y: FloatArray) -> FloatArray:
+    """Return the values of the target's own column. For a time to an event, that is the status."""
+    return y if y.ndim == 1 else y[:, 0]
+
+
 @dataclass(frozen=True)
 class Cohort:
     """Validated training data."""
@@ -36,7 +41,8 @@ class Cohort:
     booleans are int8: use `get_feature_values` for a matrix of floats."""
     target: Target
     y: FloatArray
-    """0 and 1 for two classes. It contains NaN only with `keep_unlabeled`."""
+    """Numbers or class indices, or for a time to an event, statuses and times of shape (rows, 2).
+    It contains NaN only with `keep_unlabeled`."""
     groups: NDArray[np.intp] | None
     """Each row's group index. A group, such as one patient's visits, is never split."""
     schema: Schema

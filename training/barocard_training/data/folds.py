@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from barocard_scoring.schema.parsing import FloatArray
+from barocard_training.data.cohort import get_target_column
 
 FOLD_COUNT = 5
 
@@ -35,7 +36,7 @@ def assign_folds(
         The fold index of each row.
     """
     groups = np.arange(len(y)) if groups is None else groups
-    group_means = np.bincount(groups, y) / np.bincount(groups)
+    group_means = np.bincount(groups, get_target_column(y)) / np.bincount(groups)
     group_count = len(group_means)
     fold_count = min(count, group_count)
 

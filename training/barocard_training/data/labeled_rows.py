@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from barocard_scoring.errors import TableError
 from barocard_scoring.models.base import Model
+from barocard_scoring.models.target import Target
 from barocard_scoring.schema.parsing import FloatArray
 from barocard_scoring.tabular.dataframe_parsing import get_column
 from barocard_training.data.diagnostics import ColumnError
@@ -18,8 +19,10 @@ from barocard_training.data.groups import (
     find_model_group,
     select_group_column,
 )
+from barocard_training.data.ordered_target import OrderedTarget
 from barocard_training.data.summary_rows import find_patient_rows
-from barocard_training.data.target import get_target_kind
+from barocard_training.data.survival_target import SurvivalTarget
+from barocard_training.data.target import BinaryTarget, NumericTarget, TargetKind
 from barocard_training.data.training_input import to_declaration
 
 _ADVICE = (
@@ -38,6 +41,15 @@ class LabeledRows(NamedTuple):
     """Each row's patient, or None if every row is another patient."""
     group: str | None
     """The name of the patient column."""
+
+
+def get_target_kind(target: Target) -> TargetKind:
+    """Return the kind that reads new measurements of a trained model's `target`."""
+    if target.follow_up:
+        return SurvivalTarget.from_follow_up(target.follow_up)
+    if target.levels:
+        return OrderedTarget()
+    return BinaryTarget() if target.classes else NumericTarget()
 
 
 def select_labeled_rows(
@@ -72,13 +84,16 @@ def select_labeled_rows(
     cells = get_column(table, target, ": it must hold what was measured")
     row_indices = find_patient_rows(table, column, cells)
     table, cells = table.iloc[row_indices], cells.iloc[row_indices]
+    kind = get_target_kind(model.target)
     try:
-        y = get_target_kind(model.target).encode(column, cells, table).y
+        encoded = kind.encode(column, cells, table)
     except ColumnError as error:
         raise TableError(f"{error.cause}. {_ADVICE}") from None
+    kind.check_measurable(encoded)
 
     if group is None:
         group = find_model_group(model, table)
-    name = select_group_column(table, group, [target, *model.columns, *other_columns])
+    measurements = [target, *kind.extra_columns, *model.columns]
+    name = select_group_column(table, group, [*measurements, *other_columns])
     groups = encode_groups(get_column(table, name)) if name else None
-    return LabeledRows(table, y, groups, name)
+    return LabeledRows(table, encoded.y, groups, name)

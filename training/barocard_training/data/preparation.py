@@ -1,6 +1,6 @@
 """The one way from a table to a cohort."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -12,13 +12,18 @@ from barocard_scoring.errors import TableError
 from barocard_scoring.models.flag import Flag
 from barocard_scoring.schema.columns import Column, Schema
 from barocard_scoring.schema.parsing import FloatArray
-from barocard_scoring.tabular.dataframe_parsing import get_column
+from barocard_scoring.tabular.dataframe_parsing import get_column, parse_numeric_column
 from barocard_scoring.utils.name_matching import NameIndex
 from barocard_scoring.utils.progress import track_progress
-from barocard_training.data.cohort import MIN_ROWS, Cohort, UnusedColumn
+from barocard_training.data.cohort import MIN_ROWS, Cohort, UnusedColumn, get_target_column
 from barocard_training.data.column_roles import assign_roles
 from barocard_training.data.diagnostics import ProblemList, TableProblemsError, warn_training
 from barocard_training.data.features import encode_feature
+from barocard_training.data.follow_up_detection import (
+    ColumnSample,
+    find_follow_up,
+    find_other_endpoints,
+)
 from barocard_training.data.groups import encode_groups, group_identical_rows
 from barocard_training.data.leakage import find_leaks
 from barocard_training.data.summary_rows import find_patient_rows
@@ -91,9 +96,10 @@ class _CohortBuilder:
 
     def build(self) -> Cohort:
         rows, encoded = self._select_rows()
-        columns = self._encode_features(rows, encoded.y if encoded else None)
+        columns = self._encode_features(rows, get_target_column(encoded.y) if encoded else None)
         if encoded:
-            self._check_leakage(columns, encoded.y)
+            self._check_follow_up(rows, columns, encoded)
+            self._check_leakage(columns, get_target_column(encoded.y))
         groups = self._encode_groups(rows, columns)
         if not (columns or self._problems.messages or self._requirements.image_column):
             self._problems.messages.append("no column of the table can serve as a feature")
@@ -126,7 +132,7 @@ class _CohortBuilder:
         if encoded is None:
             return rows, None
 
-        is_labeled = ~np.isnan(encoded.y)
+        is_labeled = ~np.isnan(get_target_column(encoded.y))
         labeled_count = int(is_labeled.sum())
         if labeled_count < MIN_ROWS:
             count = "1 sample" if labeled_count == 1 else labeled_count  # scikit-learn's phrase
@@ -145,7 +151,7 @@ class _CohortBuilder:
     def _encode_target(
         self, column: Column, cells: pd.Series, table: pd.DataFrame
     ) -> EncodedTarget:
-        kind = self._requirements.target_kind
+        kind = self._requirements.target_kind.apply_schema(self._roles.schema)
         try:
             return kind.encode(column, cells, table)
         except AmbiguousClassError as error:
@@ -184,6 +190,37 @@ class _CohortBuilder:
             elif column:
                 columns.append(column)
         return columns
+
+    def _check_follow_up(
+        self, rows: NDArray[np.intp], columns: Sequence[EncodedColumn], encoded: EncodedTarget
+    ) -> None:
+        samples = [ColumnSample.from_values(*column) for column in columns]
+        if follow_up := encoded.target.follow_up:
+            time = ColumnSample.from_values(Column(name=follow_up.time), encoded.y[:, 1])
+            findings = find_other_endpoints(time, [*samples, *self._sample_ignored_columns(rows)])
+        else:
+            target = Column(name=encoded.target.name, unit=encoded.target.unit)
+            findings = find_follow_up(ColumnSample.from_values(target, encoded.y), samples)
+
+        declarations = self._roles.schema.columns
+        declared_names = [column.name for column in declarations if column.limits or column.levels]
+        trusted = NameIndex([*declared_names, *self._requirements.required])
+        untrusted_names = {feature.name for feature, _ in columns if not trusted.find(feature.name)}
+        for finding in findings:
+            if names := [name for name in finding.names if name in untrusted_names]:
+                self._leak_names += names
+                self._problems.messages.append(
+                    f"{finding.description}. Leave out {' and '.join(names)} with `ignore`, or "
+                    'declare "limits" or "levels" in the schema for what is known at the start'
+                )
+
+    def _sample_ignored_columns(self, rows: NDArray[np.intp]) -> Iterator[ColumnSample]:
+        """Yield each ignored column as numbers: an ignored time can reveal its status."""
+        ignored = NameIndex([*self._input.ignore, *self._roles.schema.ignore])
+        for name, cells in self._input.table.items():
+            if ignored.find(str(name)):
+                column = Column(name=str(name))
+                yield ColumnSample.from_values(column, parse_numeric_column(column, cells)[rows])
 
     def _check_leakage(self, columns: Sequence[EncodedColumn], y: FloatArray) -> None:
         declared_names = [column.name for column in self._roles.schema.columns]

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -11,7 +11,7 @@ from pandas.api.types import is_bool_dtype
 
 from barocard_scoring.errors import TableError
 from barocard_scoring.models.base import Target
-from barocard_scoring.schema.columns import Column, Feature
+from barocard_scoring.schema.columns import Column, Feature, Schema
 from barocard_scoring.schema.parsing import INVALID, NA_TOKENS, FloatArray
 from barocard_scoring.tabular.dataframe_parsing import (
     parse_categorical_column,
@@ -46,7 +46,7 @@ class EncodedTarget(NamedTuple):
 
     target: Target
     y: FloatArray
-    """Of shape (rows,), with NaN where the target is missing."""
+    """Of shape (rows,), or (rows, 2) for a status and a time, with NaN where it is missing."""
 
 
 class TargetKind(ABC):
@@ -57,6 +57,10 @@ class TargetKind(ABC):
         """The other columns that belong to the target, and so are no features."""
         return ()
 
+    def apply_schema(self, schema: Schema) -> Self:
+        """Return this kind with the declarations of its `extra_columns` in `schema`."""
+        return self
+
     @abstractmethod
     def encode(self, column: Column, cells: pd.Series, table: pd.DataFrame) -> EncodedTarget:
         """Encode `cells` under the declaration `column`, or raise a `TableError`.
@@ -66,6 +70,9 @@ class TargetKind(ABC):
 
     def check_trainable(self, encoded: EncodedTarget) -> None:  # noqa: B027
         """Raise a `TableError` if a valid target is not enough to train on."""
+
+    def check_measurable(self, encoded: EncodedTarget) -> None:  # noqa: B027
+        """Raise a `TableError` if a valid target is not enough to measure a model on."""
 
 
 @dataclass(frozen=True)
@@ -84,7 +91,10 @@ class NumericTarget(TargetKind):
         except TableError as error:
             if text_count <= np.isfinite(y).sum():
                 raise
-            advice = f"For a target with two classes, use riskscore or ics. {_UNKNOWN_CLASS_ADVICE}"
+            advice = (
+                "For a target with two classes, use riskscore or ics, and for ordered classes, the "
+                f"`method` ordinal. {_UNKNOWN_CLASS_ADVICE}"
+            )
             raise TableError(f"{error}. {advice}") from None
         check_sentinels(column, y, column.limits)
         return EncodedTarget(build_target(column), y)
@@ -98,23 +108,12 @@ class BinaryTarget(TargetKind):
     """The positive class, which takes precedence over the declared order."""
 
     def encode(self, column: Column, cells: pd.Series, table: pd.DataFrame) -> EncodedTarget:
-        texts = to_string_array(cells).unique()[: MAX_LEVELS + 1].to_pylist()
-        if len(texts) > MAX_LEVELS:
-            raise _build_class_count_error(column.name, len(texts))
-
-        na_tokens = {normalize_text(text) for text in texts if casefold_text(text) in NA_TOKENS}
-        unknown_codes = na_tokens.difference(["", *column.levels]).union(column.unknown_codes)
-        readable = Column(
-            name=column.name, levels=column.levels, unknown_codes=tuple(unknown_codes)
-        )
-        levels = column.levels or infer_levels(readable, cells)
+        levels = find_classes(column, cells)
         if len(levels) != 2:
             raise _build_class_count_error(column.name, len(levels))
 
         classes = self._order_classes(column, (levels[0], levels[1]), table)
-        feature = Feature(**dict(readable) | {"type": "category", "levels": classes})
-        y = parse_categorical_column(feature, cells)
-        validate_values(feature, y, cells.index)
+        y = encode_classes(column, cells, classes)
         return EncodedTarget(build_target(column, classes=classes), y)
 
     def check_trainable(self, encoded: EncodedTarget) -> None:
@@ -138,9 +137,33 @@ def are_yes_and_no(classes: tuple[str, str]) -> bool:
     return tuple(map(normalize_level, classes)) in _CERTAIN_CLASSES
 
 
-def get_target_kind(target: Target) -> TargetKind:
-    """Return the kind that reads new measurements of a trained model's `target`."""
-    return BinaryTarget() if target.classes else NumericTarget()
+def find_classes(column: Column, cells: pd.Series) -> tuple[str, ...]:
+    """Return the declared levels, or else those in `cells`, up to one more than `MAX_LEVELS`."""
+    texts = _list_texts(cells)
+    if len(texts) > MAX_LEVELS:
+        return tuple(texts)
+    return column.levels or infer_levels(_declare_missing_tokens(column, cells), cells)
+
+
+def encode_classes(column: Column, cells: pd.Series, classes: tuple[str, ...]) -> FloatArray:
+    """Return the index of each cell in `classes`, or raise a `TableError`."""
+    fields = dict(_declare_missing_tokens(column, cells)) | {"type": "category", "levels": classes}
+    feature = Feature(**fields)
+    y = parse_categorical_column(feature, cells)
+    validate_values(feature, y, cells.index)
+    return y
+
+
+def _list_texts(cells: pd.Series) -> list[str]:
+    return list(to_string_array(cells).unique()[: MAX_LEVELS + 1].to_pylist())
+
+
+def _declare_missing_tokens(column: Column, cells: pd.Series) -> Column:
+    """Return a declaration in which text such as NA is unknown, unless it is a declared level."""
+    texts = _list_texts(cells)
+    na_tokens = {normalize_text(text) for text in texts if casefold_text(text) in NA_TOKENS}
+    unknown_codes = na_tokens.difference(["", *column.levels]).union(column.unknown_codes)
+    return Column(name=column.name, levels=column.levels, unknown_codes=tuple(unknown_codes))
 
 
 def build_target(column: Column, **fields: object) -> Target:
@@ -155,6 +178,7 @@ def _build_class_count_error(name: str, class_count: int) -> TableError:
     return TableError(
         f"Only binary classification is supported, and {name} has more than two classes. "
         f"{_UNKNOWN_CLASS_ADVICE}. "
+        "If the classes have an order, use the `method` ordinal. "
         "For a continuous target, name the condition to learn with a `flag`, such as '>20'"
     )
 

@@ -133,6 +133,8 @@ def build_model_schema(model: Model, target: str, table_schema: Schema | None) -
     """
     target_feature = model.target_feature.model_copy(update={"name": target})
     columns = [to_declaration(feature) for feature in (*model.features, target_feature)]
+    if follow_up := model.target.follow_up:
+        columns.append(Column(name=follow_up.time, unit=follow_up.unit))
     # A published card's notice describes its own cohort, so only a trained model's is inherited.
     notice = model.notice if model.provenance.data_sha256 and model.notice != NOTICE else None
     if table_schema is None:

@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import (
     HistGradientBoostingClassifier,
@@ -20,10 +20,12 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from barocard_scoring.models.base import Scores
 from barocard_scoring.schema.parsing import FloatArray
 from barocard_training.data.cohort import Cohort
+from barocard_training.statistics.risk_regression import RiskRegression
 
 NULL_MODEL = "no model"
 MAX_ROWS_PER_TREE = 20_000
 MIN_EARLY_STOPPING_ROWS = 100
+RIDGE_PENALTIES = (1.0, 10.0, 100.0, 1000.0)
 
 
 def make_baselines(cohort: Cohort, classify: bool, seed: int) -> dict[str, Any]:
@@ -34,20 +36,12 @@ def make_baselines(cohort: Cohort, classify: bool, seed: int) -> dict[str, Any]:
     """
     row_count = len(cohort.y)
     seed %= 2**32  # the limit of scikit-learn, which is below that of a card
-    is_category = np.array([feature.type == "category" for feature in cohort.features])
 
     def add_encoder(learner: Any, numeric_transformer: Any = "passthrough") -> Any:
-        one_hot = OneHotEncoder(handle_unknown="ignore", sparse_output=False)
-        encoder = make_column_transformer(
-            (one_hot, is_category), (numeric_transformer, ~is_category)
-        )
-        return make_pipeline(encoder, learner)
+        return make_pipeline(_make_encoder(cohort, numeric_transformer), learner)
 
     linear_name = "logistic regression" if classify else "linear regression"
     linear = LogisticRegression(max_iter=1000) if classify else RidgeCV(np.logspace(-3, 4, 15))
-    standardizer = make_pipeline(
-        SimpleImputer(add_indicator=True, keep_empty_features=True), StandardScaler()
-    )
     tree = (DecisionTreeClassifier if classify else DecisionTreeRegressor)(
         min_samples_leaf=round(row_count**0.5), random_state=seed
     )
@@ -65,11 +59,44 @@ def make_baselines(cohort: Cohort, classify: bool, seed: int) -> dict[str, Any]:
         random_state=seed,
     )
     return {
-        linear_name: add_encoder(linear, standardizer),
+        linear_name: add_encoder(linear, _make_standardizer()),
         "decision tree": add_encoder(tree),
         "random forest": add_encoder(forest),
         "gradient boosting": add_encoder(booster),
     }
+
+
+def standardize_features(train: Cohort, test: Cohort) -> tuple[FloatArray, FloatArray]:
+    """Return the input of a linear model for both cohorts, as `train` encodes and scales it."""
+    encoder = _make_encoder(train, _make_standardizer()).fit(to_matrix(train))
+    return encoder.transform(to_matrix(train)), encoder.transform(to_matrix(test))
+
+
+def select_penalty(
+    regression: RiskRegression, matrix: FloatArray, folds: NDArray[np.intp]
+) -> float:
+    """Return the ridge penalty with the highest cross-validated concordance."""
+
+    def cross_validate(l2: float) -> float:
+        predictor = np.empty(len(folds))
+        for fold in np.unique(folds):
+            rows = np.flatnonzero(folds != fold)
+            weights = regression.select(rows).fit_weights(matrix[rows], l2)
+            predictor[folds == fold] = matrix[folds == fold] @ weights
+        return float(regression.build_concordance(predictor).compute_within(folds).mean())
+
+    return max(RIDGE_PENALTIES, key=cross_validate)
+
+
+def _make_encoder(cohort: Cohort, numeric_transformer: Any) -> Any:
+    is_category = np.array([feature.type == "category" for feature in cohort.features])
+    one_hot = OneHotEncoder(handle_unknown="ignore", sparse_output=False)
+    return make_column_transformer((one_hot, is_category), (numeric_transformer, ~is_category))
+
+
+def _make_standardizer() -> Any:
+    imputer = SimpleImputer(add_indicator=True, keep_empty_features=True)
+    return make_pipeline(imputer, StandardScaler())
 
 
 def to_matrix(cohort: Cohort) -> FloatArray:

@@ -1,7 +1,8 @@
 """A condition that is present or absent, whose risk rises with the total."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from math import exp
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
@@ -28,7 +29,7 @@ class BinaryOutcome(Outcome):
         "learner at a risk equal to the prevalence. 'no model' predicts the prevalence and the "
         "majority class."
     )
-    rank_metrics = ("auc",)
+    rank_metrics: ClassVar[Sequence[str]] = ("auc",)
 
     @property
     def certain_cutoff(self) -> float:

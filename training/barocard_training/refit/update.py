@@ -16,8 +16,8 @@ from barocard_scoring.schema.parsing import FloatArray
 from barocard_training.config import TrainingConfig
 from barocard_training.data.diagnostics import warn_training
 from barocard_training.data.groups import GroupChoice
+from barocard_training.data.labeled_rows import get_target_kind
 from barocard_training.data.preparation import CohortRequirements, prepare_cohort
-from barocard_training.data.target import get_target_kind
 from barocard_training.data.training_input import TrainingInput
 from barocard_training.evaluation.distributions import is_training_table
 from barocard_training.fitting.finalize import attach_provenance
