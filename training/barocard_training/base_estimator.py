@@ -81,6 +81,7 @@ class TableEstimator(BaseEstimator):  # type: ignore[misc]
                 row_index = is_invalid.argmax()
                 raise TableError(f"in row {row_index}, {feature.name} is not a finite number")
             column[is_invalid] = UNKNOWN
+        self.model_.validator.validate(values)  # it computes the derived features
         return values
 
     def _to_dataframe(self, X: Any) -> pd.DataFrame:

@@ -129,10 +129,10 @@ def build_logistic_card(
 ) -> Card:
     """Build a card with its risk curve, cutoff and provenance. `cohort` has the raw target."""
     names = {name for term in score.terms for name in term.features}
-    features = [feature for feature in cohort.features if feature.name in names]
+    inputs = cohort.select_model_inputs(names)
     fields = {"kind": "card", "link": "logistic", "baseline": 0.0}
     card = Card.from_dict(
-        build_common_fields(cohort) | fields | {"features": features, "terms": score.terms},
+        build_common_fields(cohort) | fields | inputs | {"terms": score.terms},
         "the card",
     )
 

@@ -126,7 +126,9 @@ def train(
     settings = {name: value for name, value in settings.items() if value is not None}
     inherited_settings = {}
     if like:
-        available_columns = None if all_fields else set(like.columns).difference(ignore)
+        available_columns = (
+            None if all_fields else {feature.name for feature in like.features} - {*ignore}
+        )
         inherited_settings = methods.get_retraining_settings(like, available_columns)
 
     table_schema = read_schema(schema) if schema else None
@@ -149,7 +151,11 @@ def train(
             like, table, target, group, None if schema else table_schema
         )
         required_names = settings.get("require", ())
-        features = None if all_fields else [*(training_input.features or ()), *required_names]
+        candidates = like.provenance.candidates  # a formula's input may have been ignored
+        names = [
+            name for name in training_input.features or () if not candidates or name in candidates
+        ]
+        features = None if all_fields else [*names, *required_names]
         if not (all_fields or like.columns):
             raise ModelError("the model that `like` names uses no field: add `all_fields`")
         training_input = replace(training_input, features=features, ignore=ignore)
@@ -195,8 +201,10 @@ def _account_for_columns(cohort: Cohort, model: AnyModel) -> dict[str, list[str]
     for feature in sorted(cohort.features, key=lambda feature: feature.name not in model_names):
         use = "used" if feature.name in model_names else "not selected"
         outcomes.append((f"{feature.type}, {use}", feature.name))
+    input_names = [feature.name for feature in cohort.formula_inputs]
+    outcomes += [("only read by a formula", name) for name in input_names]
     for name, reason in cohort.unused_columns:
-        if name != cohort.group:
+        if name not in (cohort.group, *input_names):
             outcomes.append((f"no feature, as it {reason}", name))
 
     names_by_outcome: dict[str, list[str]] = {}

@@ -19,6 +19,8 @@ class Provenance(FrozenModel):
     """The features that training chose from. Format 1 does not record them."""
     declarations: tuple[Column, ...] = ()
     """The schema's entries for the candidates that were not selected, which `validate` needs."""
+    checks: tuple[str, ...] = ()
+    """The schema's checks that selected the rows, and that read a field which the model lacks."""
     group: str | None = None
     """The column that identified each row's patient."""
     seed: int | None = None

@@ -1,9 +1,9 @@
 """The validated, encoded columns that trainers work on."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from hashlib import sha256
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from barocard_scoring.models.base import Target
 from barocard_scoring.schema.columns import Column, Feature, Schema
-from barocard_scoring.schema.parsing import FloatArray
+from barocard_scoring.schema.derivation import add_formula_inputs, select_checks
+from barocard_scoring.schema.parsing import UNKNOWN, FloatArray
 from barocard_scoring.tabular.dataframe_parsing import find_columns
 from barocard_training.data.type_inference import to_canonical_array
 
@@ -53,6 +54,8 @@ class Cohort:
     """The name of the group column. Without one, `groups` may still join identical rows."""
     declarations: tuple[Column, ...] = ()
     """The entries of the user's schema. A declared feature is not a leak."""
+    formula_inputs: tuple[Feature, ...] = ()
+    """The columns that a derived feature reads, and that get no points themselves."""
     unused_columns: tuple[UnusedColumn, ...] = ()
     """The table's columns that are neither the target nor a feature."""
 
@@ -80,10 +83,43 @@ class Cohort:
         )
 
     def get_feature_values(self, features: Sequence[Feature]) -> FloatArray:
-        """Return the encoded values of a model's features, with shape (features, rows)."""
+        """Return the encoded values of a model's features, with shape (features, rows).
+
+        Those of `formula_inputs` are unknown: the derived values are already there.
+        """
         indices = {feature.name: index for index, feature in enumerate(self.features)}
-        columns = [self.values[indices[feature.name]] for feature in features]
-        return np.array(columns, np.float64).reshape(-1, len(self.y))
+        input_names = {feature.name for feature in self.formula_inputs}
+        values = np.full((len(features), len(self.y)), UNKNOWN)
+        for feature, row in zip(features, values, strict=True):
+            if feature.name not in input_names:
+                row[:] = self.values[indices[feature.name]]
+        return values
+
+    def select_model_inputs(self, scored_names: Collection[str]) -> dict[str, Any]:
+        """Return a card's `features` and `checks`, given the features that its terms score.
+
+        The card also holds what their formulas read, and each check that needs no other field.
+        """
+        available = [*self.features, *self.formula_inputs]
+        names = add_formula_inputs(scored_names, available)
+        return {
+            "features": [feature for feature in available if feature.name in names],
+            "checks": select_checks(self.schema.checks, names),
+        }
+
+    def get_network_inputs(self) -> dict[str, Any]:
+        """Return the `features` and `checks` of an image model, which has no unscored feature.
+
+        A derived feature keeps its formula only if all that it reads are features too.
+        """
+        names = {feature.name for feature in self.features}
+        features = [
+            item
+            if names.issuperset(item.input_names)
+            else item.model_copy(update={"formula": None})
+            for item in self.features
+        ]
+        return {"features": features, "checks": select_checks(self.schema.checks, names)}
 
     def find_feature_indices(self, names: Sequence[str]) -> list[int]:
         """Return the indices of the named features, or raise a `TableError`."""

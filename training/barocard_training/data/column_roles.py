@@ -7,7 +7,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from barocard_scoring.errors import TableError
-from barocard_scoring.schema.columns import Column, Schema
+from barocard_scoring.schema.columns import Column, Schema, validate_formulas
 from barocard_scoring.tabular.dataframe_parsing import find_columns
 from barocard_scoring.tabular.image_column import ImageColumn
 from barocard_scoring.tabular.table_loading import get_file_schema
@@ -37,7 +37,7 @@ class ColumnRoles(NamedTuple):
     """The names that several candidates have."""
     unused: Sequence[UnusedColumn]
     schema: Schema
-    """The user's schema, without the entries of the unused columns."""
+    """The user's schema, without the entries of the columns that nothing reads."""
 
 
 def assign_roles(
@@ -104,6 +104,7 @@ def assign_roles(
     all_cells = [cells for _, cells in table.items()]
     name_counts = Counter(header[index] for index in candidate_indices)
     unused_names = {declarations[index].name for index in reasons.keys() - {*outcome_indices}}
+    unused_names -= validate_formulas(schema.columns, schema.checks, allow_undeclared=True)
     used_columns = [column for column in schema.columns if column.name not in unused_names]
     return ColumnRoles(
         target=declarations[target_index],

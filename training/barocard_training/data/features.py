@@ -32,9 +32,9 @@ def encode_feature(
     all_cells: pd.Series,
     row_indices: NDArray[np.intp],
     accepted_range: Bounds | None,
-    y: FloatArray | None,
-    may_be_identifier: bool,
-    keep_constant: bool,
+    y: FloatArray | None = None,
+    may_be_identifier: bool = False,
+    keep_constant: bool = False,
 ) -> EncodedColumn:
     """Infer a column's type, and encode the rows that training uses.
 
@@ -72,7 +72,7 @@ def encode_feature(
     except EmptyColumnError:
         scope = " only in the rows with a target" if _has_values(all_cells) else ""
         raise UnusableColumnError(f"is empty{scope}") from None
-    if column.feature.type == "number":
+    if column.feature.type == "number" and not declaration.formula:
         check_sentinels(declaration, column.values, accepted_range, y)
     return column
 

@@ -12,6 +12,7 @@ from barocard_scoring.models.base import Model
 from barocard_scoring.models.target import Target
 from barocard_scoring.schema.parsing import FloatArray
 from barocard_scoring.tabular.dataframe_parsing import get_column
+from barocard_training.data.derivation import DerivedTable, build_recorded_schema
 from barocard_training.data.diagnostics import ColumnError
 from barocard_training.data.groups import (
     GroupChoice,
@@ -23,7 +24,7 @@ from barocard_training.data.ordered_target import OrderedTarget
 from barocard_training.data.summary_rows import find_patient_rows
 from barocard_training.data.survival_target import SurvivalTarget
 from barocard_training.data.target import BinaryTarget, NumericTarget, TargetKind
-from barocard_training.data.training_input import to_declaration
+from barocard_training.data.type_inference import to_declaration
 
 _ADVICE = (
     "Empty the cells that mean unknown, or declare them among the unknown_codes, or within the "
@@ -32,7 +33,7 @@ _ADVICE = (
 
 
 class LabeledRows(NamedTuple):
-    """A table without its summary rows. The arrays have one entry for each remaining row."""
+    """The rows of a table that training would not leave out, with one array entry for each."""
 
     table: pd.DataFrame
     y: FloatArray
@@ -83,6 +84,8 @@ def select_labeled_rows(
     column = to_declaration(model.target_feature).model_copy(update={"name": target})
     cells = get_column(table, target, ": it must hold what was measured")
     row_indices = find_patient_rows(table, column, cells)
+    derived = DerivedTable(table, build_recorded_schema(model, table))
+    row_indices = row_indices[derived.find_valid_rows(row_indices)]
     table, cells = table.iloc[row_indices], cells.iloc[row_indices]
     kind = get_target_kind(model.target)
     try:

@@ -1,6 +1,7 @@
 """The one way from a table to a cohort."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -10,13 +11,15 @@ from numpy.typing import NDArray
 
 from barocard_scoring.errors import TableError
 from barocard_scoring.models.flag import Flag
-from barocard_scoring.schema.columns import Column, Schema
+from barocard_scoring.schema.columns import Column, Feature, Schema
+from barocard_scoring.schema.derivation import add_formula_inputs
 from barocard_scoring.schema.parsing import FloatArray
 from barocard_scoring.tabular.dataframe_parsing import get_column, parse_numeric_column
 from barocard_scoring.utils.name_matching import NameIndex
 from barocard_scoring.utils.progress import track_progress
 from barocard_training.data.cohort import MIN_ROWS, Cohort, UnusedColumn, get_target_column
 from barocard_training.data.column_roles import assign_roles
+from barocard_training.data.derivation import DerivedTable
 from barocard_training.data.diagnostics import ProblemList, TableProblemsError, warn_training
 from barocard_training.data.features import encode_feature
 from barocard_training.data.follow_up_detection import (
@@ -33,8 +36,8 @@ from barocard_training.data.target import (
     NumericTarget,
     TargetKind,
 )
-from barocard_training.data.training_input import TrainingInput, to_declaration
-from barocard_training.data.type_inference import EncodedColumn, UnusableColumnError
+from barocard_training.data.training_input import TrainingInput
+from barocard_training.data.type_inference import EncodedColumn, UnusableColumnError, to_declaration
 
 
 class CohortRequirements(NamedTuple):
@@ -82,11 +85,19 @@ class _CohortBuilder:
     """The steps of `prepare_cohort`. A step records its problems, and lets the next one run."""
 
     def __init__(self, training_input: TrainingInput, requirements: CohortRequirements) -> None:
-        self._input = training_input
+        self._derived = DerivedTable(training_input.table, training_input.schema)
+        entries = {column.name: column for column in training_input.schema.columns}
+        entries |= {
+            column.name: column
+            for column in self._derived.columns
+            if not NameIndex([training_input.target]).find(column.name)
+        }
+        schema = training_input.schema.model_copy(update={"columns": tuple(entries.values())})
+        self._input = replace(training_input, table=self._derived.table, schema=schema)
         self._requirements = requirements
         self._problems = ProblemList()
         self._roles = assign_roles(
-            training_input,
+            self._input,
             requirements.target_kind.extra_columns,
             requirements.image_column,
             self._problems,
@@ -97,6 +108,8 @@ class _CohortBuilder:
     def build(self) -> Cohort:
         rows, encoded = self._select_rows()
         columns = self._encode_features(rows, get_target_column(encoded.y) if encoded else None)
+        formula_inputs = self._encode_formula_inputs(rows, columns)
+        self._problems.messages += self._derived.describe_problems(rows)
         if encoded:
             self._check_follow_up(rows, columns, encoded)
             self._check_leakage(columns, get_target_column(encoded.y))
@@ -104,7 +117,8 @@ class _CohortBuilder:
         if not (columns or self._problems.messages or self._requirements.image_column):
             self._problems.messages.append("no column of the table can serve as a feature")
         if self._problems.messages or not encoded:
-            raise TableProblemsError(self._problems.messages, self._draft_schema(columns, encoded))
+            problems = list(dict.fromkeys(self._problems.messages))
+            raise TableProblemsError(problems, self._draft_schema(columns, encoded))
 
         target_column = self._roles.target.model_copy(update={"unit": encoded.target.unit})
         return Cohort(
@@ -117,6 +131,7 @@ class _CohortBuilder:
             rows=rows,
             group=self._roles.group,
             declarations=self._roles.schema.columns,
+            formula_inputs=formula_inputs,
             unused_columns=tuple(self._unused_columns),
         )
 
@@ -124,6 +139,7 @@ class _CohortBuilder:
         """Return the indices of the rows to train on, and their target unless it has a problem."""
         table, cells = self._input.table, self._input.target_cells
         rows = find_patient_rows(table, self._roles.target, cells)
+        rows = rows[self._derived.find_valid_rows(rows)]
         if len(rows) < len(table):
             table, cells = table.iloc[rows], cells.iloc[rows]
         kind = self._requirements.target_kind
@@ -185,8 +201,7 @@ class _CohortBuilder:
 
             if column and declaration.name in self._roles.repeated_names:
                 message = f"two columns are named {declaration.name!r}: rename or `ignore` them"
-                if message not in self._problems.messages:
-                    self._problems.messages.append(message)
+                self._problems.messages.append(message)
             elif column:
                 columns.append(column)
         return columns
@@ -221,6 +236,29 @@ class _CohortBuilder:
             if ignored.find(str(name)):
                 column = Column(name=str(name))
                 yield ColumnSample.from_values(column, parse_numeric_column(column, cells)[rows])
+
+    def _encode_formula_inputs(
+        self, rows: NDArray[np.intp], columns: Sequence[EncodedColumn]
+    ) -> tuple[Feature, ...]:
+        """Describe the columns that a derived feature reads, and that are no candidates."""
+        names = {feature.name for feature, _ in columns}
+        input_names = add_formula_inputs(names, self._derived.columns) - names
+        if NameIndex(input_names).find(self._roles.target.name):
+            raise TableError(f"a formula reads the target, {self._roles.target.name}")
+
+        features = []
+        for declaration in self._derived.columns:
+            if declaration.name in input_names:
+                encode = partial(
+                    encode_feature,
+                    all_cells=get_column(self._input.table, declaration.name),
+                    row_indices=rows,
+                    accepted_range=declaration.limits,
+                    keep_constant=True,
+                )
+                if column := self._problems.try_encoding(encode, declaration):
+                    features.append(column.feature)
+        return tuple(features)
 
     def _check_leakage(self, columns: Sequence[EncodedColumn], y: FloatArray) -> None:
         declared_names = [column.name for column in self._roles.schema.columns]

@@ -18,8 +18,10 @@ from barocard_scoring.utils.name_matching import (
     normalize_level,
     normalize_text,
 )
+from barocard_training.data.derivation import build_recorded_schema
 from barocard_training.data.diagnostics import warn_training
 from barocard_training.data.groups import GroupChoice, find_model_group
+from barocard_training.data.type_inference import to_declaration
 
 MAX_INSPECTED_LEVELS = 50
 
@@ -54,13 +56,14 @@ class TrainingInput:
 
         `groups` is an array of patients, None to detect them in `X`, or False to decline that.
         """
-        features = list(map(str, X.columns))
+        schema = read_schema(schema)
+        features = [*map(str, X.columns), *(item.name for item in schema.columns if item.formula)]
         table, target = _append_column(X, pd.Series(y), "target")
         if table is X:
             warn_training(f"{target} is the target, and is left out of the features")
         if groups is not None and groups is not False:
             table, groups = _append_column(table, pd.Series(groups), "group")
-        return cls(table, target, groups, read_schema(schema), features, sorts_classes=True)
+        return cls(table, target, groups, schema, features, sorts_classes=True)
 
     @classmethod
     def from_model(
@@ -85,11 +88,18 @@ class TrainingInput:
             The table's own schema, which extends the model's declarations.
         """
         target = target or model.target.name
+        model_schema = build_model_schema(model, target, schema)
+        recorded = build_recorded_schema(model, table)
+        declared_names = NameIndex(column.name for column in model_schema.columns)
+        columns = [column for column in recorded.columns if not declared_names.find(column.name)]
+        checks = tuple(dict.fromkeys([*model_schema.checks, *recorded.checks]))
         return cls(
             table,
             target,
             find_model_group(model, table) if group is None else group,
-            build_model_schema(model, target, schema),
+            model_schema.model_copy(
+                update={"columns": (*model_schema.columns, *columns), "checks": checks}
+            ),
             [feature.name for feature in model.features],
             accepted_ranges=_find_accepted_ranges(model, schema),
         )
@@ -137,8 +147,7 @@ def build_model_schema(model: Model, target: str, table_schema: Schema | None) -
         columns.append(Column(name=follow_up.time, unit=follow_up.unit))
     # A published card's notice describes its own cohort, so only a trained model's is inherited.
     notice = model.notice if model.provenance.data_sha256 and model.notice != NOTICE else None
-    if table_schema is None:
-        return Schema(columns=tuple(columns), synthetic=model.provenance.synthetic, notice=notice)
+    table_schema = table_schema or Schema(synthetic=model.provenance.synthetic)
 
     model_names = NameIndex(column.name for column in columns)
     for table_column in table_schema.columns:
@@ -146,12 +155,8 @@ def build_model_schema(model: Model, target: str, table_schema: Schema | None) -
             columns[index] = _merge_columns(columns[index], table_column)
     columns += [column for column in table_schema.columns if not model_names.find(column.name)]
     notice = table_schema.notice or notice
-    return table_schema.model_copy(update={"columns": columns, "notice": notice})
-
-
-def to_declaration(feature: Column) -> Column:
-    """Return the fields of `feature` that a schema holds."""
-    return Column(**feature.model_dump(include=set(Column.model_fields)))
+    checks = tuple(dict.fromkeys([*model.checks, *table_schema.checks]))
+    return table_schema.model_copy(update={"columns": columns, "notice": notice, "checks": checks})
 
 
 def _merge_columns(model_column: Column, table_column: Column) -> Column:

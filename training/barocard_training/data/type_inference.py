@@ -101,6 +101,8 @@ def infer_feature(column: Column, cells: pd.Series) -> EncodedColumn:
 
 def validate_values(feature: Feature, values: FloatArray, row_labels: pd.Index) -> None:
     """Raise a `TableError` that names the rows whose `values` are not valid for `feature`."""
+    if feature.formula:  # its values are already derived
+        feature = feature.model_copy(update={"formula": None})
     validator = FeatureValidator([feature], {})
     issue_codes = validator.validate(values[None])[0]
     error_codes = issue_codes[validator.is_error[issue_codes]]
@@ -126,6 +128,11 @@ def build_text_error(column: Column, cells: pd.Series, numbers: FloatArray) -> C
         "category, declare its type; or correct those cells",
         proposal,
     )
+
+
+def to_declaration(feature: Column) -> Column:
+    """Return the fields of `feature` that a schema holds."""
+    return Column(**feature.model_dump(include=set(Column.model_fields)))
 
 
 def to_canonical_array(values: FloatArray) -> FloatArray:
@@ -229,7 +236,7 @@ def _check_text_column(column: Column, cells: pd.Series, numbers: FloatArray) ->
 
 
 def _build_numeric_feature(column: Column, numbers: FloatArray) -> Feature:
-    fields = dict(column) | {"type": "number"}
+    fields = column.model_dump() | {"type": "number"}
     finite = numbers[np.isfinite(numbers)]
     if not len(finite):
         return Feature(**fields)
@@ -257,7 +264,7 @@ def _derive_limits(low: float, high: float, *, is_integer: bool) -> Bounds:
 
 def _encode_boolean(column: Column, cells: pd.Series) -> EncodedColumn:
     """Encode NumPy booleans, which need no parsing or validation."""
-    feature = Feature(**dict(column) | {"type": "category", "levels": BOOLEAN_LEVELS})
+    feature = Feature(**column.model_dump() | {"type": "category", "levels": BOOLEAN_LEVELS})
     return _compact(feature, cells.to_numpy())
 
 
@@ -273,14 +280,14 @@ def _encode_binary(column: Column, cells: pd.Series, numbers: FloatArray) -> Enc
 
     levels, values = (("0", "1"), numbers) if (numbers == 0).any() else (("1",), numbers - 1)
     fields = {"type": "category", "levels": levels, "unknown_codes": unknown_codes}
-    return EncodedColumn(Feature(**dict(column) | fields), values)
+    return EncodedColumn(Feature(**column.model_dump() | fields), values)
 
 
 def _encode_category(column: Column, cells: pd.Series) -> EncodedColumn:
     levels = column.levels or infer_levels(column, cells)
     if not levels:
         raise EmptyColumnError
-    feature = Feature(**dict(column) | {"type": "category", "levels": levels})
+    feature = Feature(**column.model_dump() | {"type": "category", "levels": levels})
     values = parse_categorical_column(feature, cells)
     seen_indices = set(pd.unique(values))
     unseen_levels = [level for index, level in enumerate(levels) if index not in seen_indices]

@@ -9,11 +9,12 @@ import pandas as pd
 from barocard_scoring.errors import ModelError, TableError
 from barocard_scoring.models.base import Model
 from barocard_scoring.models.card import Card
-from barocard_scoring.schema.columns import Schema
+from barocard_scoring.schema.columns import Column, Schema
 from barocard_scoring.tabular.dataframe_parsing import find_columns, get_column
 from barocard_scoring.utils.name_matching import NameIndex
 from barocard_training.config import TrainingConfig
 from barocard_training.data.cohort import Cohort
+from barocard_training.data.derivation import is_available
 from barocard_training.data.diagnostics import warn_training
 from barocard_training.data.groups import GroupChoice
 from barocard_training.data.preparation import prepare_cohort
@@ -22,8 +23,8 @@ from barocard_training.data.training_input import (
     SchemaLike,
     TrainingInput,
     read_schema,
-    to_declaration,
 )
+from barocard_training.data.type_inference import to_declaration
 from barocard_training.evaluation.labeled_predictions import count_reasons
 from barocard_training.evaluation.subgroups import RowMasks, split_by_level
 from barocard_training.methods import (
@@ -120,6 +121,10 @@ def _check_training_groups(card: Card, cohort: Cohort) -> None:
         )
 
 
+def _list_declarations(card: Card) -> list[Column]:
+    return [*card.features, *card.provenance.declarations]
+
+
 def _complete_schema(card: Card, table: pd.DataFrame, schema: SchemaLike) -> Schema:
     """Return `schema` with the training's declarations of the other candidates in `table`."""
     table_schema = read_schema(schema) if schema else Schema(synthetic=card.provenance.synthetic)
@@ -128,7 +133,8 @@ def _complete_schema(card: Card, table: pd.DataFrame, schema: SchemaLike) -> Sch
     recorded_columns = [
         column
         for column in card.provenance.declarations
-        if header.find(column.name) and not declared_names.find(column.name)
+        if is_available(column.name, _list_declarations(card), header)
+        and not declared_names.find(column.name)
     ]
     return table_schema.model_copy(update={"columns": (*table_schema.columns, *recorded_columns)})
 
@@ -143,7 +149,9 @@ def _find_candidates(card: Card, table: pd.DataFrame) -> list[str] | None:
         )
         return None
     header = NameIndex(map(str, table.columns))
-    if missing_names := [name for name in candidates if not header.find(name)]:
+    declarations = _list_declarations(card)
+    missing_names = [name for name in candidates if not is_available(name, declarations, header)]
+    if missing_names:
         warn_training(
             f"the table lacks {len(missing_names)} of the training's {len(candidates)} candidate "
             f"features, such as {missing_names[0]}, so the results can be optimistic"

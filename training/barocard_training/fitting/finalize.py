@@ -9,7 +9,7 @@ from barocard_scoring.models.base import FORMAT, NOTICE, FeatureHistogram, Model
 from barocard_scoring.models.calibration import RiskCurve
 from barocard_scoring.models.card import Card
 from barocard_scoring.models.descriptions import MIN_EVENTS_PER_CANDIDATE, format_event_shortage
-from barocard_scoring.schema.columns import Feature
+from barocard_scoring.schema.columns import Feature, validate_formulas
 from barocard_scoring.schema.parsing import FloatArray
 from barocard_scoring.utils.name_matching import NameIndex
 from barocard_training.config import TrainingConfig
@@ -133,7 +133,9 @@ def attach_provenance[M: Model](
         stored_metrics["events_per_candidate"] = round_significant(events_per_candidate, 3)
     _warn_on_weak_evidence(model, stored_metrics, minority_count)
 
-    unselected_names = {feature.name for feature in cohort.features}.difference(model.columns)
+    model_names = {feature.name for feature in model.features}
+    read_names = validate_formulas(cohort.declarations, cohort.schema.checks, allow_undeclared=True)
+    unselected_names = {*(feature.name for feature in cohort.features), *read_names} - model_names
     provenance = Provenance(
         method=method,
         settings=config.model_dump(mode="json", exclude={"seed", "flag"}),
@@ -142,6 +144,7 @@ def attach_provenance[M: Model](
         declarations=tuple(
             column for column in cohort.declarations if column.name in unselected_names
         ),
+        checks=tuple(text for text in cohort.schema.checks if text not in model.checks),
         seed=config.seed,
         data_sha256=cohort.compute_sha256(),
         rows=int(np.isfinite(cohort.y).sum()),
@@ -157,7 +160,7 @@ def attach_provenance[M: Model](
     )
     histograms = [_build_histogram(model, model.target_feature, cohort.y)]
     for feature, values in zip(cohort.features, cohort.values, strict=True):
-        if feature.name in model.columns:
+        if feature.name in model_names:
             histograms.append(_build_histogram(model, feature, values))
     notice = " ".join([model.notice, *_describe_leaks(model, cohort, config)])
     return model.model_copy(

@@ -160,8 +160,8 @@ class Refitter(ABC):
     def assemble_card(self, terms: list[Term], baseline: float = 0.0) -> Card:
         """Return an uncalibrated card of the cohort's features."""
         fields = {"kind": "card", "link": self.card.link, "baseline": baseline, "terms": terms}
-        cohort_fields = build_common_fields(self.cohort) | {"features": self.cohort.features}
-        return Card.from_dict(cohort_fields | fields, "the card")
+        inputs = self.cohort.select_model_inputs([item.name for item in self.cohort.features])
+        return Card.from_dict(build_common_fields(self.cohort) | inputs | fields, "the card")
 
     def build_validation(
         self, update: Update, card: Card, held_out: FloatArray

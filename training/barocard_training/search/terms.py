@@ -54,7 +54,8 @@ def build_rounded_card(
         if term := _round_term(cohort, index, feature_rules, step):
             terms[cohort.features[index]] = term
 
-    fields = {"kind": "card", "baseline": 0.0, "features": [*terms], "terms": [*terms.values()]}
+    fields = {"kind": "card", "baseline": 0.0, "terms": [*terms.values()]}
+    fields |= cohort.select_model_inputs([feature.name for feature in terms])
     card = Card.from_dict(build_common_fields(cohort) | fields, "the card")
     mean_points = card.estimate(cohort.get_feature_values(card.features)).mean()
     return card.model_copy(update={"baseline": round_to_step(mean_estimate - mean_points, step)})

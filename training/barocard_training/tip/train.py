@@ -249,7 +249,7 @@ class TipTrainer:
             "head": self.config.head,
             "image_column": self.config.image,
             "preprocessing": self.preprocessing,
-            "features": self._select_features(fitted.inputs).features,
+            **self._select_features(fitted.inputs).get_network_inputs(),
             "inputs": fitted.inputs,
             "places": choose_decimal_places(targets, targets),
             "network_sha256": sha256(network).hexdigest(),
