@@ -7,7 +7,7 @@ from scipy import stats
 from sklearn import metrics
 from statsmodels import api as sm
 
-from barocard import BarocardError, RiskScore, evaluate
+from barocard import BarocardError, RiskScore, evaluate, load
 from support.cards import (
     POSITIVE_RECORD,
     make_card,
@@ -404,3 +404,20 @@ def test_evaluate_against_net_benefit_interval_matches_t_interval(card, smaller_
     assert curve["difference"][0.3] == pytest.approx(np.mean(benefits[0] - benefits[1]))
     interval = curve.loc[0.3, ["low", "high"]].tolist()
     assert interval == pytest.approx(expected, abs=0.1 * (expected.high - expected.low))
+
+
+def test_evaluate_against_format_2_score_without_risk_uses_its_flag(cases_directory):
+    table = pd.read_csv(cases_directory / "pbc_four_years.csv")
+    child_pugh = load(cases_directory / "child_pugh")
+    card = RiskScore(3).fit(table[["bili", "albumin"]], table.dead4).card_
+    comparison = evaluate(card, table, against=child_pugh).against
+    assert comparison.figures["other"]["auc"] == pytest.approx(0.869, abs=5e-4)
+    assert "brier" not in comparison.figures.index
+    expected = evaluate(child_pugh, table).decision_curve["flag"]
+    np.testing.assert_allclose(comparison.net_benefit["other"], expected)
+
+
+def test_evaluate_perfect_sensitivity_has_wilson_interval(mpap):
+    table = pd.DataFrame([POSITIVE_RECORD] * 20).assign(mpap=[40] * 16 + [18] * 4)
+    interval = evaluate(mpap, table).figures.loc["sensitivity", ["low", "high"]].tolist()
+    assert interval == pytest.approx(stats.binomtest(16, 16).proportion_ci(method="wilson"))

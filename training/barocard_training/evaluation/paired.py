@@ -64,6 +64,9 @@ def compare_paired(
 
     other_outcome = get_outcome(other)
     scores = Scores(*(column[sample.row_indices] for column in other_scores))
+    if _has_implied_risk(other) and not _has_implied_risk(outcome.model):
+        # A typed score's points are seldom log-odds, and measuring them as such would be unfair.
+        scores = scores._replace(probability=np.full(len(sample), nan))
     events, other_events = outcome.weigh_events(sample.y), other_outcome.weigh_events(sample.y)
     names = list(outcome.paired_metrics)
     # Conditions are the same if they select the same rows, however they are written.
@@ -94,6 +97,11 @@ def check_comparable(model: Model, other: Model) -> None:
         raise ModelError(f"the two targets must have the same unit, got {units[0]} and {units[1]}")
     if _list_recoded_levels(model) != _list_recoded_levels(other):
         raise ModelError("the two targets must have the same classes, in the same order")
+
+
+def _has_implied_risk(model: Model) -> bool:
+    """Return whether `model` states no risk, and an older format reads its total as log-odds."""
+    return model.risk is None and model.risk_curve is not None
 
 
 def _list_recoded_levels(model: Model) -> tuple[str, ...]:

@@ -150,7 +150,11 @@ def _build_summary(contents: ReportContents) -> ReportSection | None:
     outcome = get_outcome(model)
     if result:
         source, figures = notes.HEADINGS[result.kind].lower(), result.figures
-        sentences = [*notes.describe_missing_features(result), notes.describe_rows(result)]
+        sentences = [
+            *notes.describe_missing_features(result),
+            notes.describe_rows(result),
+            *notes.describe_precision(result),
+        ]
         paired_tables = list(tables.build_paired_tables(result))
     elif (training_figures := get_training_figures(model)) is not None:
         source, figures = f"training, on {model.provenance.validation}", training_figures

@@ -205,6 +205,11 @@ def bootstrap_metrics(outcome: Outcome, sample: PredictionSample, seed: int) -> 
     names = [name for name in outcome.metrics if name in values]
     replicates = sample.clusters.bootstrap(lambda batch: metrics.stack_batch(names, batch), seed)
     low, high = compute_percentile_interval(replicates)
+    for index, name in enumerate(names):
+        # No resample differs from a proportion of 0 or 1, so it gets Wilson's interval.
+        if values[name] in (0, 1) and (fraction := values.get(f"{name}_denominator")):
+            patient_count = max(1, round(fraction * sample.clusters.size))
+            low[index], high[index] = compute_wilson_interval(values[name], patient_count)
     null_values = [outcome.metrics[name].get_null_value(values) for name in names]
     columns = {"value": [values[name] for name in names], "low": low, "high": high}
     return pd.DataFrame(columns | {"trivial": null_values}, index=names)

@@ -162,6 +162,10 @@ def measure_flags(
             "specificity": tn / controls,
             "ppv": tp / (tp + fp),
             "npv": tn / (tn + fn),
+            "sensitivity_denominator": cases,
+            "specificity_denominator": controls,
+            "ppv_denominator": tp + fp,
+            "npv_denominator": tn + fn,
         }
         return metrics | {"undecided": undecided} if has_undecided else metrics
 

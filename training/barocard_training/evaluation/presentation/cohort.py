@@ -16,7 +16,7 @@ from barocard_training.evaluation.results import Evaluation
 from barocard_training.numerics.rounding import round_significant
 
 MAX_LISTED_LEVELS = 8
-MAX_DISCRETE_VALUES = 2  # a number with so few values is counted like a category
+MAX_DISCRETE_VALUES = 5  # a number with so few values is counted like a category
 
 type Columns = Mapping[str, EncodedColumn | None]
 """The encoded cells of each column, or None if the table has no usable column of that name."""
@@ -34,7 +34,7 @@ def build_characteristics_table(result: Evaluation, columns: Columns) -> Display
     for name, column in columns.items():
         if column is None:
             rows.append([name, *[""] * len(groups), "not in this table"])
-        else:
+        elif not (events and name == result.model.target.name and result.model.target.classes):
             rows += _describe_column(column, list(groups.values()))
     title = "Characteristics: median (quartiles), or count (% of the known values)"
     return DisplayTable(title, ["Variable", *groups, "Missing"], rows)
@@ -70,7 +70,9 @@ def _format_label(feature: Feature) -> str:
 
 
 def _format_count(count: int, total: int) -> str:
-    return f"{count:,} ({count / total:.0%})" if count else "0"
+    if not count:
+        return "0"
+    return f"{count:,} ({count / total:.0%})" if count >= total / 100 else f"{count:,} (<1%)"
 
 
 def _format_quartiles(values: FloatArray) -> str:

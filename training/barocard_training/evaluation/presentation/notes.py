@@ -73,16 +73,7 @@ def describe_metrics(result: Evaluation) -> Iterator[str]:
         intervals += f" 'Without a model' is the best constant for each metric: {constants}."
     yield intervals
 
-    row_count, event_count = result.rows["used"], result.event_count
-    if (result.groups or row_count) < MIN_RELIABLE_PATIENT_COUNT:
-        yield f"With under {MIN_RELIABLE_PATIENT_COUNT} patients, those intervals are too narrow."
-    if event_count is None:
-        return
-    if min(event_count, row_count - event_count) < MIN_RELIABLE_EVENT_COUNT:
-        yield (
-            f"One outcome has under {MIN_RELIABLE_EVENT_COUNT} rows, so the metrics of the flag "
-            "and the risk are imprecise."
-        )
+    yield from describe_precision(result)
     if result.outcome.is_rule_in:
         yield (
             "The flag is raised or undecided, and never negative. Its specificity is the fraction "
@@ -92,6 +83,20 @@ def describe_metrics(result: Evaluation) -> Iterator[str]:
         yield (
             "A row whose flag is undecided counts as not correct in accuracy, sensitivity and "
             "specificity, and is in neither predictive value."
+        )
+
+
+def describe_precision(result: Evaluation) -> Iterator[str]:
+    """Warn if there are too few patients or events."""
+    row_count, event_count = result.rows["used"], result.event_count
+    if (result.groups or row_count) < MIN_RELIABLE_PATIENT_COUNT:
+        yield f"With under {MIN_RELIABLE_PATIENT_COUNT} patients, the intervals are too narrow."
+    if event_count is None:
+        return
+    if min(event_count, row_count - event_count) < MIN_RELIABLE_EVENT_COUNT:
+        yield (
+            f"One outcome has under {MIN_RELIABLE_EVENT_COUNT} rows, so the metrics of the flag "
+            "and the risk are imprecise."
         )
 
 

@@ -15,9 +15,15 @@ class MetricFormatter:
     """
 
     def __init__(self, outcome: Outcome, figures: pd.DataFrame | None = None) -> None:
-        self._metrics = outcome.metrics
+        self._metrics, self._unit = outcome.metrics, outcome.model.total_unit
         self._figures = pd.DataFrame({"value": []}) if figures is None else figures
         self._scale = self._figures["value"].dropna().get(outcome.primary_metric)
+
+    def format_label(self, name: str) -> str:
+        """Return the label of the metric `name`, with its unit if it has one."""
+        metric = self._metrics[name]
+        has_unit = self._unit and metric.style == "target_unit"
+        return f"{metric.label}, {self._unit}" if has_unit else metric.label
 
     def format_value(self, name: str, value: float) -> str:
         """Format a value of the metric `name`."""

@@ -43,7 +43,7 @@ def build_metric_table(
     formatter = MetricFormatter(outcome, figures)
     rows = [
         [
-            outcome.metrics[name].label,
+            formatter.format_label(name),
             formatter.format_cell(name, "value"),
             formatter.format_interval(name),
             formatter.format_cell(name, "trivial"),
@@ -61,7 +61,7 @@ def build_paired_tables(result: Evaluation) -> Tables:
     formatter = MetricFormatter(result.outcome, against.figures)
     rows = [
         [
-            result.outcome.metrics[name].label,
+            formatter.format_label(name),
             *(formatter.format_cell(name, column) for column in ("value", "other", "difference")),
             formatter.format_interval(name),
             format_p_value(against.figures["p"][name]),
@@ -213,7 +213,7 @@ def build_site_tables(result: Validation) -> Tables:
     formatter = MetricFormatter(result.sites.outcome, pooled)
     rows = [
         [
-            result.sites.outcome.metrics[name].label,
+            formatter.format_label(name),
             formatter.format_with_interval(name),
             formatter.format_cell(name, "tau"),
             f"{pooled['i_squared'][name]:.0%}",
