@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from barocard_training.refit import refit
     from barocard_training.regscore.estimator import RegScore
     from barocard_training.riskscore.estimator import RiskScore
-    from barocard_training.tip.estimator import TIPRegressor
+    from barocard_training.tip.estimator import TIPClassifier, TIPRegressor
     from barocard_training.training import train
 
 __all__ = [
@@ -33,6 +33,7 @@ __all__ = [
     "Registry",
     "RiskScore",
     "Schema",
+    "TIPClassifier",
     "TIPRegressor",
     "TrainingWarning",
     "compare",
@@ -52,6 +53,7 @@ _LAZY_IMPORTS = {
     "Card": "barocard_scoring.models.card",
     "Registry": "barocard.registry",
     "Schema": "barocard_scoring.schema.columns",
+    "TIPClassifier": "barocard_training.tip.estimator",
     "TrainingWarning": "barocard_training.errors",
     "compare": "barocard_training.evaluation.compare",
     "differ": "barocard_registry.diff",

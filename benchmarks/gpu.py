@@ -1,4 +1,4 @@
-"""Check and time both network sizes on a GPU, with synthetic data. It takes no argument.
+"""Check and time each network size on a GPU, with synthetic data. It takes no argument.
 
 Without a GPU it runs a shortened form on the CPU. Serving on CUDA needs onnxruntime-gpu: without
 it, those cells say "not run". The exit status is 1 if any device's predictions differ.
@@ -6,11 +6,9 @@ it, those cells say "not run". The exit status is 1 if any device's predictions 
 
 import os
 import sys
-import tempfile
 from contextlib import contextmanager
 from copy import deepcopy
 from functools import partial
-from pathlib import Path
 from time import perf_counter
 from unittest.mock import patch
 
@@ -22,9 +20,9 @@ from barocard_scoring.images.file_loading import ImageFile
 from barocard_scoring.images.preprocessing import preprocess_image
 from barocard_scoring.predictions.inference import infer
 from barocard_scoring.utils.onnx_runtime import verify_device
-from barocard_training.tip.export import TOLERANCE
+from barocard_training.tip.config import ARCHITECTURES
 from common import print_header, print_row
-from images import SyntheticCohort
+from images import make_synthetic_cohort
 from networks import Workload, format_comparison, measure_seconds
 
 HAS_GPU = torch.cuda.is_available()
@@ -45,13 +43,15 @@ class Experiment:
         trainer = self.workload.trainer
 
         start_time = perf_counter()
-        with trainer.context.deterministic_mode():
-            fitted = trainer.fit_network()
-            model = trainer.export_model(fitted)
+        with trainer.run.context.deterministic_mode():
+            members = [member.fit() for member in trainer.members]
+            model = trainer.export_model(members)
         self.training_seconds = perf_counter() - start_time
 
         self.models = {device: load_on_device(model, device) for device in serving_devices}
-        self.eager_network = deepcopy(fitted.wrapper).to(DEVICE)
+        wrapper, _ = trainer.wrap_networks([member.network for member in members])
+        self.eager_network = deepcopy(wrapper).to(DEVICE)
+        fitted = members[0]
         self.batch = fitted.validation_data.select_rows(
             torch.arange(16) % len(fitted.validation_data.y)
         )
@@ -118,7 +118,7 @@ def report_agreement(experiments):
             outputs = [experiment.run_session("cuda", batch_size) for batch_size in (1, 3, 16)]
             differences.append(np.max([experiment.compute_difference(part) for part in outputs]))
 
-        tolerance = TOLERANCE * experiment.workload.trainer.target_std
+        tolerance = experiment.eager_network.tolerance
         is_within_tolerance += [difference <= tolerance for difference in differences]
         mae = experiment.models["cpu"].provenance.metrics["mae"]
         cells = [*(f"{difference:.1e}" for difference in differences), NOT_RUN][:2]
@@ -165,9 +165,8 @@ def main():
     device_name = torch.cuda.get_device_name() if HAS_GPU else "no GPU, so a shortened run"
     print(f"torch {torch.__version__}, {device_name}")
     serving_devices = find_serving_devices()
-    with tempfile.TemporaryDirectory() as directory:
-        data = SyntheticCohort(Path(directory), PATIENT_COUNT)
-        experiments = [Experiment(data, size, serving_devices) for size in ("compact", "authors")]
+    data = make_synthetic_cohort(PATIENT_COUNT)
+    experiments = [Experiment(data, size, serving_devices) for size in ARCHITECTURES]
 
     print("\nThe largest difference from ONNX Runtime on the CPU, in mmHg\n")
     devices_agree = report_agreement(experiments)

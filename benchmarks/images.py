@@ -8,28 +8,25 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import torch
 from joblib import Parallel, delayed
-from torch import nn
 
 from barocard_scoring.images.types import DEFAULT_FIELD_OF_VIEW_MM
 from barocard_scoring.tabular.image_column import ImageColumn
-from barocard_training.data.preparation import prepare_cohort
+from barocard_training.data.preparation import CohortRequirements, prepare_cohort
 from barocard_training.data.training_input import TrainingInput
 from barocard_training.example.records import make_records
 from barocard_training.example.writer import write_example
 from barocard_training.tip.cohort_images import read_cohort_images
-from barocard_training.tip.config import TipConfig
+from barocard_training.tip.config import ARCHITECTURES, TipConfig
 from barocard_training.tip.image_reader import ImageReader
-from barocard_training.tip.resnet import ImageEncoder
-from barocard_training.tip.train import TipTrainer, train_image_model
+from barocard_training.tip.train import train_image_model
 from common import print_header, print_row, run_studies
 
 SEEDS = (0, 1)
 PATIENT_COUNT = 1918
 SYNTHETIC_EPOCHS = 8  # the validation error has converged by then
+FEW_PATIENT_COUNT, FEW_TEST_COUNT = 300, 300
 
-IMAGE_ONLY = "ResNet, image only"
 VARIANTS = {
     "plain": {"head": "plain"},
     "PLR": {},
@@ -42,6 +39,7 @@ VARIANTS = {
     "PRS, MDLP": {"head": "prs", "bins": "mdlp"},
     "PLR, the paper's form": {"form": "paper"},
     "PRS, the paper's form": {"head": "prs", "form": "paper"},
+    "ResNet, image only": {"use_table": False},
 }
 SMOOTH_EFFECTS = {
     "a": lambda x: 4 * x,
@@ -60,98 +58,64 @@ STEP_EFFECTS = {
 class SyntheticCohort:
     """The example cohort, with its images read once and every fifth patient held out."""
 
-    def __init__(self, directory, patient_count=PATIENT_COUNT):
+    def __init__(self, directory, patient_count, field_of_view_mm):
         write_example(directory, patient_count, 0)
         table, strain = make_records(patient_count, np.random.default_rng(0))
         paths = pd.DataFrame({"image": [str(directory / path) for path in table["image"]]})
         reader = ImageReader(ImageColumn(paths, "image"))
-        images = read_cohort_images(reader, range(len(table)), DEFAULT_FIELD_OF_VIEW_MM)
+        images = read_cohort_images(reader, range(len(table)), field_of_view_mm)
         accepted_rows = list(images.accepted)
 
         self.directory = directory
         self.table = table.iloc[accepted_rows].reset_index(drop=True)
         self.strain = strain[accepted_rows]
         self.features = self.table.drop(columns=["patient", "image", "mpap"])
-        self.is_test = (self.table["patient"].str[1:].astype(int) % 5 == 0).to_numpy()
+        self.patient_numbers = self.table["patient"].str[1:].astype(int).to_numpy()
+        self.is_test = self.patient_numbers % 5 == 0
         self.images = images.stack_pixels()
         self.preprocessing = images.preprocessing
 
     def build_cohort(self, X, y):
-        return prepare_cohort(
-            TrainingInput.from_arrays(X, pd.Series(y, name="y"), self.table["patient"])
-        )
+        X, y = X.assign(image=self.table["image"]), pd.Series(y, name="y")
+        training_input = TrainingInput.from_arrays(X, y, self.table["patient"])
+        return prepare_cohort(training_input, CohortRequirements(image_column="image"))
 
     def fit_and_score(self, cohort, seed, use_images=True, checkpoints=None, **settings):
         """Return the model and its test scores. Without `use_images`, all images are black."""
         images = self.images if use_images else np.zeros_like(self.images[..., :32, :32])
-        config = TipConfig(image="image", epochs=SYNTHETIC_EPOCHS, seed=seed, **settings)
-        train_cohort = cohort.select_rows(~self.is_test)
+        settings = {"epochs": SYNTHETIC_EPOCHS, "size": "compact"} | settings
+        config = TipConfig(image="image", seed=seed, **settings)
+        train_cohort, train_images = cohort.select_rows(~self.is_test), images[~self.is_test]
         model = train_image_model(
-            train_cohort, images[~self.is_test], self.preprocessing, config, checkpoints
+            train_cohort, train_images, self.preprocessing, config, config.size, checkpoints
         )
         test_values = cohort.select_rows(self.is_test).get_feature_values(model.features)
         return model, model.score(test_values, images[self.is_test])
 
 
 @cache
-def get_synthetic_cohort():
+def make_synthetic_cohort(patient_count=PATIENT_COUNT, field_of_view_mm=DEFAULT_FIELD_OF_VIEW_MM):
     directory = tempfile.mkdtemp()
     atexit.register(shutil.rmtree, directory)
-    return SyntheticCohort(Path(directory))
+    return SyntheticCohort(Path(directory), patient_count, field_of_view_mm)
 
 
-class ImageOnlyNetwork(nn.Module):
-    def __init__(self, architecture):
-        super().__init__()
-        self.image_encoder = ImageEncoder(architecture)
-        self.output = nn.Linear(self.image_encoder.channel_count, 1)
-
-    def predict(self, images):
-        return self.output(self.image_encoder(images).mean(dim=1))[:, 0].float()
-
-    def compute_residuals(self, batch):
-        return self.predict(batch.image) - batch.y, None
-
-    def forward(self, batch):
-        residuals, _ = self.compute_residuals(batch)
-        return residuals.square().mean()
-
-
-def predict_image_only(data, cohort, seed):
-    config = TipConfig(image="image", epochs=SYNTHETIC_EPOCHS, seed=seed)
-    is_train = ~data.is_test
-    trainer = TipTrainer(
-        cohort.select_rows(is_train), data.images[is_train], data.preprocessing, config
-    )
-    inputs = trainer.build_encoder_inputs()
-    train_data = trainer.build_tensors(inputs, trainer.split.train_mask)
-    validation_data = trainer.build_tensors(inputs, trainer.split.validation_mask)
-
-    torch.manual_seed(seed)
-    network = ImageOnlyNetwork(trainer.architecture)
-    with trainer.context.deterministic_mode():
-        trainer.fine_tune(network, train_data, validation_data)
-    with torch.no_grad():
-        standardized = network.cpu().eval().predict(torch.from_numpy(data.images[data.is_test]))
-    return standardized.numpy() * trainer.target_std + trainer.target_mean
-
-
-def predict_variant(name, data, cohort, seed):
+def predict_variant(name, data, seed):
     """Return the test estimates. Variants with one seed share a pre-training checkpoint."""
-    if name == IMAGE_ONLY:
-        return predict_image_only(data, cohort, seed)
-    _, result = data.fit_and_score(cohort, seed, checkpoints=data.directory, **VARIANTS[name])
+    settings = dict(VARIANTS[name])
+    features = data.features if settings.pop("use_table", True) else data.features[[]]
+    cohort = data.build_cohort(features, data.table["mpap"])
+    _, result = data.fit_and_score(cohort, seed, checkpoints=data.directory, **settings)
     return result.scores.estimate
 
 
 def ablations():
     """Heads and training stages, on synthetic data."""
-    data = get_synthetic_cohort()
-    cohort = data.build_cohort(data.features, data.table["mpap"])
-    y = cohort.y[data.is_test]
-    names = [*VARIANTS, IMAGE_ONLY]
+    data = make_synthetic_cohort()
+    y = data.table["mpap"].to_numpy()[data.is_test]
+    names = list(VARIANTS)
     results = Parallel(-1, return_as="generator")(
-        delayed(predict_variant)(name, data, cohort, seed) for name in names for seed in SEEDS
+        delayed(predict_variant)(name, data, seed) for name in names for seed in SEEDS
     )
 
     print_header("Model", "Test MAE", "Seeds", "Against plain", "R")
@@ -191,7 +155,7 @@ def measure_effect_recovery(data, effects, seed, **settings):
 
 def planted():
     """Four known effects, six noise features, and the image, which correlates with `a`."""
-    data = get_synthetic_cohort()
+    data = make_synthetic_cohort()
     effect_labels = [f"r of {name}" for name in SMOOTH_EFFECTS]
     print_header("Head", "Form", *effect_labels, "r of the baseline", "Noise")
     for head, effects in (("plr", SMOOTH_EFFECTS), ("prs", STEP_EFFECTS)):
@@ -204,5 +168,22 @@ def planted():
             print_row(head.upper(), form, *cells, f"{noise_fraction:.1%}")
 
 
+def few_patients():
+    """Both sizes for a CPU, on 300 patients: PLR's error, and its recovery of planted effects."""
+    effect_labels = [f"r of {name}" for name in SMOOTH_EFFECTS]
+    print_header("Size", "Test MAE", *effect_labels, "r of the baseline", "Noise")
+    for size in ("small", "compact"):
+        field_of_view_mm = ARCHITECTURES[size].field_of_view_mm
+        data = make_synthetic_cohort(FEW_PATIENT_COUNT + FEW_TEST_COUNT, field_of_view_mm)
+        data.is_test = data.patient_numbers > FEW_PATIENT_COUNT
+        settings = {"size": size, "epochs": None}
+        cohort = data.build_cohort(data.features, data.table["mpap"])
+        _, result = data.fit_and_score(cohort, 0, **settings)
+        error = np.abs(result.scores.estimate - cohort.y[data.is_test]).mean()
+        *correlations, noise_fraction = measure_effect_recovery(data, SMOOTH_EFFECTS, 0, **settings)
+        cells = [f"{value:.2f}" for value in (error, *correlations)]
+        print_row(size, *cells, f"{noise_fraction:.1%}")
+
+
 if __name__ == "__main__":
-    run_studies(planted, ablations)
+    run_studies(planted, ablations, few_patients)

@@ -1,9 +1,7 @@
 """The compact network's speed on a CPU, beside plain PyTorch with the same weights and threads."""
 
 import os
-import tempfile
 from functools import partial
-from pathlib import Path
 from statistics import median
 from timeit import repeat
 
@@ -14,11 +12,12 @@ from barocard_scoring.utils.onnx_runtime import OnnxSession
 from barocard_training.tip.config import TipConfig
 from barocard_training.tip.dataset import augment_images
 from barocard_training.tip.export import export_network
-from barocard_training.tip.heads import Network
-from barocard_training.tip.train import FINE_TUNING, TipTrainer
+from barocard_training.tip.member import FINE_TUNING
+from barocard_training.tip.network import FusionNetwork
+from barocard_training.tip.train import TipTrainer
 from barocard_training.tip.trainer import StageTrainer
 from common import print_header, print_row, run_studies
-from images import SyntheticCohort
+from images import make_synthetic_cohort
 
 
 class Workload:
@@ -26,19 +25,20 @@ class Workload:
 
     def __init__(self, data, size, **settings):
         cohort = data.build_cohort(data.features, data.table["mpap"])
-        config = TipConfig(image="image", size=size, **settings)
-        self.trainer = TipTrainer(cohort, data.images, data.preprocessing, config)
-        self.inputs = self.trainer.build_encoder_inputs()
-        self.train_data = self.trainer.build_tensors(self.inputs, self.trainer.split.train_mask)
+        config = TipConfig(image="image", **settings)
+        self.trainer = TipTrainer(cohort, data.images, data.preprocessing, config, size)
+        self.member = self.trainer.members[0]
+        self.inputs = self.member.build_encoder_inputs()
+        self.train_data = self.member.build_tensors(self.inputs, self.member.split.train_mask)
 
     def build_network(self):
-        head = self.trainer.build_head(self.inputs, self.train_data)
-        return Network(self.trainer.build_encoder(), head)
+        head = self.member.build_head(self.inputs)
+        return FusionNetwork(self.member.build_encoder(), head, self.member.scale)
 
     def time_epoch(self, repeat_count=3):
         """Time an epoch of barocard's fine-tuning, with its weight averaging."""
-        context = self.trainer.context
-        stage = self.trainer.build_stage(FINE_TUNING, 100, 1e-4)
+        context = self.trainer.run.context
+        stage = self.member.build_stage(FINE_TUNING, 100, 1e-4)
         stage = stage._replace(validation_data=self.train_data)
         with context.deterministic_mode():
             stage_trainer = StageTrainer(self.build_network(), self.train_data, stage, context)
@@ -46,7 +46,7 @@ class Workload:
 
     def build_plain_epoch(self):
         """Return a tutorial's epoch: fp32, the default memory format and the default AdamW."""
-        architecture, device = self.trainer.architecture, self.trainer.context.device
+        architecture, device = self.trainer.run.architecture, self.trainer.run.context.device
         network = self.build_network().to(device)
         optimizer = torch.optim.AdamW(network.parameters())
         row_count = self.train_data.row_count
@@ -63,11 +63,6 @@ class Workload:
             return loss.item()
 
         return train_epoch
-
-
-def make_synthetic_cohort(patient_count):
-    with tempfile.TemporaryDirectory() as directory:
-        return SyntheticCohort(Path(directory), patient_count)
 
 
 def measure_seconds(function, repeat_count):
@@ -106,7 +101,7 @@ def training():
 def inference():
     """One call of the exported network."""
     workload = Workload(make_synthetic_cohort(60), "compact")
-    wrapper, _ = workload.trainer.wrap_network(workload.build_network())
+    wrapper, _ = workload.trainer.wrap_networks([workload.build_network()])
     network = export_network(wrapper, workload.train_data.select_rows(slice(16)))
 
     print_header("Batch", "Threads", "barocard, ms", "Eager PyTorch, ms", "Ratio", "CPU floor, ms")

@@ -13,12 +13,14 @@ import psutil
 import pydicom
 from PIL import Image
 from scipy.ndimage import affine_transform, gaussian_filter
+from scipy.special import logit
 from sklearn.compose import make_column_transformer
-from sklearn.linear_model import RidgeCV
+from sklearn.linear_model import LogisticRegression, RidgeCV
+from sklearn.metrics import brier_score_loss, roc_auc_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
-from barocard import RegScore, TIPRegressor
+from barocard import RegScore, TIPClassifier, TIPRegressor
 from barocard_scoring.images.types import LATEST_LOCATOR, Preprocessing
 from barocard_scoring.models.image_model import UNUSUAL_IMAGE_WARNING
 from barocard_scoring.tabular.image_column import ImageColumn
@@ -267,6 +269,52 @@ def get_cpu_seconds():
     return sum(times.user + times.system for times in map(psutil.Process.cpu_times, processes))
 
 
+def pah():
+    """Pulmonary arterial hypertension from the cine alone, by five folds, with default settings."""
+    table = read_image_table("pah")
+    X, y, folds = table[["image"]], table["pah"], table.index % 5
+    print_header("Seed", "Scored", "Pooled AUC", "Mean AUC of the folds", "Brier", "Slope")
+    with tempfile.TemporaryDirectory() as cache_directory:
+        for seed in SEEDS:
+            risks = pd.Series(np.nan, table.index)
+            for fold in range(5):
+                is_test = folds == fold
+                classifier = TIPClassifier(random_state=seed, checkpoints=cache_directory)
+                model = classifier.fit(X[~is_test], y[~is_test]).model_
+                risks[is_test] = model.predict(X[is_test])["probability"]
+
+            scored = table.assign(risk=risks, fold=folds).dropna(subset="risk")
+            fold_aucs = [roc_auc_score(rows.pah, rows.risk) for _, rows in scored.groupby("fold")]
+            log_odds = logit(scored[["risk"]].clip(1e-4, 1 - 1e-4))
+            slope = LogisticRegression(C=1e9).fit(log_odds, scored.pah).coef_[0, 0]
+            metrics = (
+                roc_auc_score(scored.pah, scored.risk),
+                np.mean(fold_aucs),
+                brier_score_loss(scored.pah, scored.risk),
+                slope,
+            )
+            print_row(seed, len(scored), *(f"{metric:.3f}" for metric in metrics))
+
+
+def pah_speed():
+    """One whole fit, beside the compact PLR with a noise column and the class as a number."""
+    table = read_image_table("pah")
+    table = table[table.index % 5 != 0]
+    X, y = table[["image"]], table["pah"]
+    noise = np.random.default_rng(0).normal(size=len(X))
+    TIPClassifier(epochs=1).fit(X[:40], y[:40])  # loads the libraries and starts the workers
+
+    fits = {
+        "TIPClassifier": lambda: TIPClassifier().fit(X, y),
+        "compact PLR": lambda: TIPRegressor(size="compact").fit(X.assign(noise=noise), y),
+    }
+    print_header("Model", "CPU time, s")
+    for name, fit in fits.items():
+        start_cpu_seconds = get_cpu_seconds()
+        fit()
+        print_row(name, f"{get_cpu_seconds() - start_cpu_seconds:.0f}")
+
+
 def reading():
     """Preprocess a cohort in which every row is a link to one whole study."""
     preprocessing = Preprocessing(kind="cine", size=128, finder=LATEST_LOCATOR)
@@ -295,4 +343,4 @@ def reading():
 
 
 if __name__ == "__main__":
-    run_studies(hc18, acdc, cines, reading)
+    run_studies(pah, pah_speed, hc18, acdc, cines, reading)

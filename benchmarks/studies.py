@@ -27,7 +27,7 @@ from barocard_scoring.images.types import LATEST_LOCATOR, LOCATOR_NETWORK
 from barocard_scoring.models.network_inputs import encode_inputs
 from barocard_scoring.schema.parsing import extract_columns, parse_columns
 from common import get_data_directory, print_header, print_row, run_studies
-from images import SyntheticCohort
+from images import make_synthetic_cohort
 from networks import Workload
 from scripts.locator.network import VentricleUNet
 from server_setup import (
@@ -157,14 +157,15 @@ def predict_by_http(upload):
 
 def requests():
     """Alternate between the three, after checking that their estimates agree."""
-    data = SyntheticCohort(DIRECTORY / "cohort", 60)
+    data = make_synthetic_cohort(60)
     trainer = Workload(data, "compact", epochs=1).trainer
-    fitted = trainer.fit_network()
+    fitted = [member.fit() for member in trainer.members]
     model = trainer.export_model(fitted)
+    wrapper, _ = trainer.wrap_networks([member.network for member in fitted])
     assert model.preprocessing.finder == LATEST_LOCATOR
     REGISTRY.promote(REGISTRY.publish(model, "plr"))
     record = json.loads((data.directory / "record.json").read_text())
-    predict = partial(predict_with_peer, model, fitted.wrapper, EagerSegmenter(), record)
+    predict = partial(predict_with_peer, model, wrapper, EagerSegmenter(), record)
 
     write_study(DIRECTORY / "study")
     studies = {

@@ -62,12 +62,13 @@ _POCKET_SCORE_OPTIONS = (
 )
 _IMAGE_OPTIONS = (
     Option("image", str, "the column of paths to images.", "COL"),
-    Option("size", Literal["compact", "authors"], "compact trains on a CPU."),
+    _POSITIVE,
+    Option("size", Literal["auto", "small", "compact", "authors"], "the network (auto)."),
     Option("form", Literal["faithful", "paper"], "paper is for comparison."),
     Option("epochs", int, "maximum epochs per training stage.", "N"),
     Option("pretrain", bool, "whether to pre-train (yes)."),
     Option("weights", str, "initial weights, 'imagenet' or a directory.", "SOURCE"),
-    Option("field_of_view", float, "side of a cine's square crop (256).", "MM"),
+    Option("field_of_view", float, "side of a cine's square crop (160 or 256).", "MM"),
     Option("review", Path, "first write an HTML page of the images to check.", "FILE"),
 )
 

@@ -56,6 +56,11 @@ class Preprocessing(FrozenModel):
     dicom_transforms: bool = False
     """Whether DICOM's modality LUT, LUT shape, padding and pixel aspect apply."""
 
+    @property
+    def is_short_axis(self) -> bool:
+        """Whether the input is a short-axis cine, centered on the left ventricle."""
+        return not FINDERS[self.finder].selects_by_motion
+
 
 class FrameSelection(FrozenModel):
     """Indices into a cine, from 0: the slice from base to apex, and the frames in time."""

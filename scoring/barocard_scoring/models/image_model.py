@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from pydantic import Field, PrivateAttr, model_validator
 
 from barocard_scoring.errors import ImageError, ModelError
+from barocard_scoring.images.occlusion import GRID_SIZE, occlude_regions
 from barocard_scoring.images.types import PreprocessedImage, Preprocessing
 from barocard_scoring.models.base import Model, Scores
 from barocard_scoring.models.descriptions import assemble_printout
@@ -53,10 +54,10 @@ WEIGHT_DIGITS = 4
 Head = Literal["plain", "plr", "prs"]
 
 _HEAD_DESCRIPTIONS = {
-    "plain": "The network gives the estimate directly, without points.",
-    "plr": "Estimate = baseline + all points. The network gives each patient a baseline, and a "
+    "plain": "The network gives the {total} directly, without points.",
+    "plr": "{Total} = baseline + all points. The network gives each patient a baseline, and a "
     "weight for each feature.",
-    "prs": "Estimate = baseline + all points. The network gives each patient a baseline, and "
+    "prs": "{Total} = baseline + all points. The network gives each patient a baseline, and "
     "points for a few rules that hold.",
 }
 UNUSUAL_IMAGE_WARNING = "image is unlike the training images, so the estimate may be less accurate"
@@ -118,7 +119,7 @@ class ImageModel(Model):
     """
 
     kind: Literal["image"]
-    link: Literal["identity"] = "identity"
+    link: Literal["identity", "logistic"] = "identity"
     head: Head
     image_column: Name
     """The column of image paths in a table."""
@@ -177,15 +178,17 @@ class ImageModel(Model):
     @cached_property
     def is_linear(self) -> NDArray[np.bool_]:
         """For each feature, whether its weight is per unit of the feature, not per bin."""
-        is_numeric = np.array([feature.type == "number" for feature in self.features])
+        is_numeric = np.array([feature.type == "number" for feature in self.features], bool)
         return is_numeric if self.head == "plr" else np.zeros_like(is_numeric)
 
     def build_printout(self) -> Printout:
         """Return the content that `str`, `to_markdown` and `to_html` format."""
-        tables = [] if self.head == "plain" else [self._build_input_table()]
+        tables = [self._build_input_table()] if self._explained_count else []
         is_cine = self.preprocessing.kind == "cine"
         image_kind = "a cine, as DICOM or 4-D NIfTI" if is_cine else "one still image"
-        sum_rule = _HEAD_DESCRIPTIONS[self.head]
+        total_name = self.link_function.total_name
+        template = _HEAD_DESCRIPTIONS[self.head if self.features else "plain"]
+        sum_rule = template.format(total=total_name, Total=total_name.capitalize())
         return assemble_printout(self, tables, sum_rule, [f"Image: {image_kind}."])
 
     def warm_up(self) -> None:
@@ -230,7 +233,7 @@ class ImageModel(Model):
     def compute_outputs(
         self, values: FloatArray, images: Sequence[PreprocessedImage], detail: bool
     ) -> dict[str, Output]:
-        """Score valid records for `infer`. With `detail`, the outputs include `preview`."""
+        """Score valid records for `infer`. With `detail`, the outputs include the images' own."""
         size = self.preprocessing.size
         pixels = np.array([image.pixels for image in images], np.uint8).reshape(-1, 3, size, size)
         result = self.score(values, pixels)
@@ -247,7 +250,20 @@ class ImageModel(Model):
         outputs["unusual_image"] = Flags(is_unusual, has_column=False)
         if detail:
             outputs["preview"] = Objects.from_values(map(build_preview, images))
+            maps = map(self.compute_contribution_map, values.T, images, strict=True)
+            outputs["contribution_map"] = Objects.from_values(grid.tolist() for grid in maps)
         return outputs
+
+    def compute_contribution_map(self, values: FloatArray, image: PreprocessedImage) -> FloatArray:
+        """Return how far the baseline falls when each region of `image` is blurred out: (8, 8).
+
+        `values` (features,) is the record. Regions interact, so the map has no meaningful sum.
+        """
+        pixels = np.concatenate([image.pixels[None], occlude_regions(image.pixels)])
+        inputs = encode_inputs(self.features, self.inputs, np.tile(values[:, None], len(pixels)))
+        baselines, *_ = self._run_network(inputs | {"image": pixels})
+        differences = (baselines[0] - baselines[1:]).reshape(GRID_SIZE, GRID_SIZE)
+        return np.asarray(differences.round(self.places + 1) + 0.0)
 
     @cached_property
     def _explained_count(self) -> int:

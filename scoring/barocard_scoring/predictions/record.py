@@ -16,7 +16,7 @@ Range = tuple[float, float]
 PatientCheck = Literal["matched", "waived"]
 
 # The outputs that only `detail=True` adds. They are never logged, since some hold pixels.
-DETAIL_FIELDS = frozenset({"terms", "unknowns", "preview"})
+DETAIL_FIELDS = frozenset({"terms", "unknowns", "preview", "contribution_map"})
 
 JSON_ENCODER = json.Encoder(enc_hook=BaseModel.model_dump)
 
@@ -113,6 +113,10 @@ class Prediction(Struct, omit_defaults=True, gc=False):
     terms: Sequence[TermDetail] | None = None
     unknowns: Sequence[UnknownDetail] | None = None
     preview: Preview | None = None
+    contribution_map: Annotated[
+        Sequence[Sequence[float]] | None,
+        _describe("By row from the top left: how far the baseline falls without each region."),
+    ] = None
     id: Annotated[RecordId | None, _describe("The record's own `id`, if it has one.")] = None
     prediction_id: Annotated[
         str | None, _describe("Identifies this prediction. Send it with the measured outcome.")

@@ -1,4 +1,4 @@
-"""`barocard train --image`, with the compact network, on the synthetic cohort."""
+"""`barocard train --image`, with the default networks, on the synthetic cohort."""
 
 import json
 import os
@@ -51,7 +51,7 @@ def torchrun_directory(example, tmp_path_factory):
 
 def test_train_after_kill_reports_resuming(resumed_run):
     _, stderr = resumed_run
-    assert "fine-tuning resumes after epoch" in stderr
+    assert "fine-tuning of member 1 resumes after epoch" in stderr
 
 
 def test_train_reports_no_leaked_objects_at_exit(resumed_run):

@@ -17,7 +17,8 @@ CELLS = torch.tensor([[0.5, 2, np.nan]])
 
 @pytest.fixture(scope="module")
 def authors_encoder():
-    return Encoder([0, 3, 0], ARCHITECTURES["authors"]).eval().requires_grad_(False)
+    architecture = ARCHITECTURES["authors"]
+    return Encoder(ImageEncoder(architecture), [0, 3, 0], architecture).eval().requires_grad_(False)
 
 
 @pytest.fixture(scope="module")
@@ -60,7 +61,7 @@ def test_cross_entropy_matches_torch():
 def test_load_pretrained_directory_loads_timm_weights(resnet18, weights_directory):
     encoder = ImageEncoder(ARCHITECTURES["compact"])
     encoder.load_pretrained(weights_directory)
-    assert torch.equal(encoder.resnet.layer3[1].conv2.weight, resnet18.layer3[1].conv2.weight)
+    assert torch.equal(encoder.backbone.layer3[1].conv2.weight, resnet18.layer3[1].conv2.weight)
 
 
 def test_load_pretrained_other_depth_raises(authors_encoder, weights_directory):

@@ -53,6 +53,7 @@ class AdditiveHead(Head):
         embedding_dim: int,
         is_linear: Tensor,
         bin_counts: Sequence[int],
+        mode_bins: Tensor,
         n_rules: int | None,
         train_data: TensorBatch,
     ) -> None:
@@ -60,7 +61,7 @@ class AdditiveHead(Head):
         super().__init__(is_linear)
         self.n_rules = n_rules
         self.penalty_strength = train_data.row_count**-0.5
-        self.register_buffer("mode_bin", _find_mode_bins(train_data))
+        self.register_buffer("mode_bin", mode_bins)
 
         basis = _build_basis(is_linear, bin_counts)
         for field in BasisFunction._fields:
@@ -103,10 +104,10 @@ class AdditiveHead(Head):
         baseline = self.baseline(fused_tokens[:, 0])[:, 0]
         return HeadOutput(baseline, weights, self.penalty_strength * total_norm)
 
-    def compute_loss(self, residuals: Tensor, output: HeadOutput) -> Tensor:
+    def compute_loss(self, residuals: Tensor) -> Tensor:
         """Return a pseudo-Huber loss whose gradient, like the RMSE's, is scale-invariant."""
         delta = residuals.detach().abs().mean() + 1e-6
-        return 1.5 * residuals.hypot(delta).mean() + output.penalty
+        return 1.5 * residuals.hypot(delta).mean()
 
     def _get_active_mask(self, cells: Tensor, bins: Tensor) -> Tensor:
         """Return whether each cell can have non-zero points."""
@@ -120,7 +121,7 @@ class AdditiveHead(Head):
         return (is_in_bin & is_beyond_knot) * (1 - self.basis_knot / x.abs().clamp(min=0.1))
 
 
-def _find_mode_bins(data: TensorBatch) -> Tensor:
+def find_mode_bins(data: TensorBatch) -> Tensor:
     """Return each feature's most frequent bin among its non-missing cells."""
     mode_bins = []
     for bins, cells in zip(data.bins.T, data.cells.T, strict=True):

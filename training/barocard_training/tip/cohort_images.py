@@ -1,4 +1,4 @@
-"""Choose the preprocessing that suits a cohort, and report the rows that it rejects or doubts."""
+"""Choose the preprocessing that suits a cohort, and report the rows that it rejects or warns of."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from barocard_scoring.errors import ImageError, TableError
 from barocard_scoring.images.preprocessing import check_plane
 from barocard_scoring.images.types import (
+    DEFAULT_FIELD_OF_VIEW_MM,
     INPUT_SIZE,
     LATEST_LOCATOR,
     NoVentricleError,
@@ -71,23 +72,32 @@ class CohortImages:
         details = _format_row_messages(self.column, messages, max_rows=len(messages))
         warn_training(f"{summary}, and their rows are left out: {details}")
 
-    def warn_of_doubtful_rows(self) -> None:
+    def report_warnings(self) -> None:
         """Issue one `TrainingWarning` for the accepted images that have warnings."""
-        doubtful = {row: image for row, image in self.accepted.items() if image.warnings}
-        if not doubtful:
+        warned = {row: image for row, image in self.accepted.items() if image.warnings}
+        if not warned:
             return
-        messages = [(row, text) for row, image in doubtful.items() for text in image.warnings]
+        messages = [(row, text) for row, image in warned.items() for text in image.warnings]
         warn_training(
-            f"{len(doubtful):,} of {len(self.results):,} images are doubtful, and are used: "
-            f"{_format_row_messages(self.column, messages)}. To see them, use --review FILE"
+            f"{len(warned):,} of {len(self.results):,} images are doubtful, and are used: "
+            f"{_format_row_messages(self.column, messages)}. To see them, name a file for `review`"
         )
 
 
 def read_cohort_images(
-    reader: ImageReader, rows: Sequence[int], field_of_view: float
+    reader: ImageReader,
+    rows: Sequence[int],
+    short_axis_mm: float = DEFAULT_FIELD_OF_VIEW_MM,
+    other_view_mm: float = DEFAULT_FIELD_OF_VIEW_MM,
 ) -> CohortImages:
-    """Choose the preprocessing on a sample of `rows`, and then read the others."""
-    preprocessing, results = _choose_preprocessing(reader, sample_evenly(rows), field_of_view)
+    """Choose the preprocessing on a sample of `rows`, and then read the others.
+
+    The field of view is `short_axis_mm` for the locator, and `other_view_mm` for the motion finder.
+    """
+    sample_rows = sample_evenly(rows)
+    preprocessing, results = _choose_preprocessing(
+        reader, sample_rows, short_axis_mm, other_view_mm
+    )
     results |= reader.read_rows([row for row in rows if row not in results], preprocessing)
     images = CohortImages(reader.column, preprocessing, {row: results[row] for row in rows})
     return _apply_median_plane(images) if preprocessing.kind == "cine" else images
@@ -118,7 +128,7 @@ def _format_row_messages(
 
 
 def _choose_preprocessing(
-    reader: ImageReader, sample_rows: Sequence[int], field_of_view: float
+    reader: ImageReader, sample_rows: Sequence[int], short_axis_mm: float, other_view_mm: float
 ) -> tuple[Preprocessing, dict[int, ReadResult]]:
     """Return the preprocessing of most of the sample, and those results that remain valid for it.
 
@@ -127,7 +137,7 @@ def _choose_preprocessing(
     preprocessing = Preprocessing(
         kind="cine",
         size=INPUT_SIZE,
-        field_of_view_mm=field_of_view,
+        field_of_view_mm=short_axis_mm,
         finder=LATEST_LOCATOR,
         dicom_transforms=True,
     )
@@ -138,7 +148,8 @@ def _choose_preprocessing(
     if 2 * cine_count < len(sample_rows) and _are_mostly_stills(reader.column, sample_rows):
         return Preprocessing(kind="still", size=INPUT_SIZE, dicom_transforms=True), {}
     if 2 * outcomes[PreprocessedImage] <= cine_count:
-        return preprocessing.model_copy(update={"finder": "motion"}), {}
+        update = {"finder": "motion", "field_of_view_mm": other_view_mm}
+        return preprocessing.model_copy(update=update), {}
     return preprocessing, results
 
 

@@ -49,6 +49,14 @@ class TensorBatch(NamedTuple):
         return type(self)(*(tensor.to(device, non_blocking=True) for tensor in self))
 
 
+def shrink_images(images: Tensor, max_size: int) -> Tensor:
+    """Average `images` down to `max_size` pixels, so that augmentation does not alias them."""
+    if images.shape[-1] <= max_size:
+        return images
+    parts = [F.adaptive_avg_pool2d(part.float(), max_size).round() for part in images.split(256)]
+    return torch.cat([part.byte() for part in parts])
+
+
 def augment_images(images: Tensor, output_size: int, allow_flip: bool) -> Tensor:
     """Apply a random rotation, shift, gain and gamma, and resample to `output_size` pixels.
 

@@ -63,10 +63,15 @@ class Encoder(nn.Module):
     and a feature's token on the image and that feature.
     """
 
-    def __init__(self, level_counts: Sequence[int], architecture: ArchitectureConfig) -> None:
+    def __init__(
+        self,
+        image_encoder: ImageEncoder,
+        level_counts: Sequence[int],
+        architecture: ArchitectureConfig,
+    ) -> None:
         super().__init__()
         self.embedding_dim = architecture.embedding_dim
-        self.image_encoder = ImageEncoder(architecture)
+        self.image_encoder = image_encoder
         self.table_embedding = TabularEmbedding(level_counts, self.embedding_dim)
         self.table_layers = _make_layers(architecture, has_cross_attention=False)
         self.fusion_layers = _make_layers(architecture, has_cross_attention=True)

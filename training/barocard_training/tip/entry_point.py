@@ -23,6 +23,10 @@ def fit_images(
         )
     from barocard_training.tip.pipeline import fit_image_model
 
+    if config.link is None:
+        has_classes = config.positive is not None or training_input.has_two_classes
+        link = "logistic" if has_classes else "identity"
+        config = config.model_copy(update={"link": link})
     cohort = prepare_cohort(training_input, config.cohort_requirements)
     column = ImageColumn(training_input.table, config.image)
     return fit_image_model(cohort, column, config, checkpoint_directory), cohort

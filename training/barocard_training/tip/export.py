@@ -2,8 +2,10 @@
 
 import logging
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import reduce
+from operator import add
 
 import numpy as np
 import onnx
@@ -15,32 +17,39 @@ from barocard_scoring.models.image_model import MAX_BATCH_SIZE
 from barocard_scoring.utils.onnx_runtime import OnnxSession
 from barocard_training.tip.dataset import TensorBatch
 from barocard_training.tip.embedding import EmbeddingDistance, compute_embedding
-from barocard_training.tip.heads import Network
+from barocard_training.tip.network import FusionNetwork, Network
 
 TOLERANCE = 1e-3  # in standard deviations of the target
 DISTANCE_TOLERANCE = 0.05
 
 
 class ExportWrapper(nn.Module):
-    """A network with its outputs in the target's unit, and with each image's distance."""
+    """The mean of some networks in the unit of the total, with each image's distance."""
 
-    def __init__(
-        self, network: Network, distance: EmbeddingDistance, target_mean: float, target_std: float
-    ) -> None:
+    def __init__(self, networks: Sequence[Network], distance: EmbeddingDistance) -> None:
         super().__init__()
-        self.network = network
+        self.networks = list(networks)
+        self.members = nn.ModuleList(networks)
         self.distance = distance
-        self.target_mean = target_mean
-        self.target_std = target_std
+        self.tolerance = TOLERANCE * networks[0].scale.factor
         self.eval()
 
     def forward(self, image: Tensor, cells: Tensor, bins: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Return the baseline and weights in the target's unit, and the image's distance."""
-        image_tokens = self.network.encoder.image_encoder(image)
-        output = self.network.compute_output(image_tokens, cells, bins)
-        baseline = output.baseline * self.target_std + self.target_mean
-        distance = self.distance(compute_embedding(image, image_tokens))
-        return baseline, output.weights * self.target_std, distance
+        """Return the baseline, the weights and the distance, which uses the first encoder."""
+        pixels = self.networks[0].image_encoder.resize(image)
+        member_tokens = [network.image_encoder(pixels) for network in self.networks]
+        baselines, weights = [], []
+        for network, image_tokens in zip(self.networks, member_tokens, strict=True):
+            output = network.compute_output(image_tokens, cells, bins)
+            baselines.append(network.scale.restore(output.baseline))
+            weights.append(output.weights * network.scale.factor)
+
+        distance = self.distance(compute_embedding(image, member_tokens[0]))
+        return (
+            reduce(add, baselines) / len(baselines),
+            reduce(add, weights) / len(weights),
+            distance,
+        )
 
 
 def export_network(wrapper: ExportWrapper, validation_data: TensorBatch) -> bytes:
@@ -74,18 +83,19 @@ def _strip_metadata(graph: onnx.GraphProto) -> None:
 
 @torch.no_grad()
 def _verify_export(wrapper: ExportWrapper, serialized: bytes, data: TensorBatch) -> None:
-    session = OnnxSession(serialized, "cpu")
+    session, network = OnnxSession(serialized, "cpu"), wrapper.networks[0]
     for batch in data.iter_batches(MAX_BATCH_SIZE):
         inputs = batch.network_inputs
         arrays = {name: tensor.numpy() for name, tensor in inputs.items()}
         baseline, weights, distances = session.run(arrays)
         expected_baseline, expected_weights, expected_distances = map(np.asarray, wrapper(**inputs))
-        if wrapper.network.head.n_rules:  # two rules that tie for rank k may swap
+        if isinstance(network, FusionNetwork) and network.head.n_rules:
+            # Two rules that tie for rank k may swap.
             weights = np.sort(np.abs(weights))
             expected_weights = np.sort(np.abs(expected_weights))
 
         differences = np.append(baseline - expected_baseline, weights - expected_weights)
-        estimates_agree = np.abs(differences).max() <= TOLERANCE * wrapper.target_std
+        estimates_agree = np.abs(differences).max() <= wrapper.tolerance
         distances_agree = np.abs(distances - expected_distances).max() <= DISTANCE_TOLERANCE
         if not (estimates_agree and distances_agree):  # NaN fails too
             raise ModelError("ONNX Runtime and torch disagree on validation rows: nothing is saved")

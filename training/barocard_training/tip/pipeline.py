@@ -29,7 +29,13 @@ def fit_image_model(
 
     cache_directory = checkpoint_directory and checkpoint_directory / IMAGE_CACHE_DIRECTORY
     reader = ImageReader(column, context, cache_directory)
-    images = read_cohort_images(reader, cohort.rows.tolist(), config.field_of_view)
+    short_axis_size = config.choose_size(cohort, is_short_axis=True)
+    other_size = config.choose_size(cohort, is_short_axis=False)
+    short_axis_mm, other_mm = (
+        config.field_of_view or config.get_architecture(size, cohort).field_of_view_mm
+        for size in (short_axis_size, other_size)
+    )
+    images = read_cohort_images(reader, cohort.rows.tolist(), short_axis_mm, other_mm)
     is_accepted = np.isin(cohort.rows, list(images.accepted))
     cohort = cohort.select_rows(is_accepted)
     images = _mark_outliers(images, cohort)
@@ -38,11 +44,12 @@ def fit_image_model(
     if config.review and context.rank == 0:
         write_review(images, config.review)
     images.check_rejected_fraction()
-    images.warn_of_doubtful_rows()
+    images.report_warnings()
 
     pixels, preprocessing = images.stack_pixels(), images.preprocessing
     del images  # it holds a second copy of the pixels
-    return train_image_model(cohort, pixels, preprocessing, config, checkpoint_directory)
+    size = short_axis_size if preprocessing.is_short_axis else other_size
+    return train_image_model(cohort, pixels, preprocessing, config, size, checkpoint_directory)
 
 
 def _mark_outliers(images: CohortImages, cohort: Cohort) -> CohortImages:

@@ -1,5 +1,6 @@
-"""The image encoder: the first stages of a timm ResNet."""
+"""The image encoder: the first stages of a timm ResNet, or four convolutions."""
 
+from itertools import pairwise
 from pathlib import Path
 
 import timm
@@ -15,6 +16,8 @@ from barocard_scoring.errors import ModelError
 from barocard_training.tip.config import ArchitectureConfig
 
 WEIGHTS_FILE = "model.safetensors"
+CONVNET_CHANNELS = (16, 32, 64, 64)
+CONVNET_STRIDES = (2, 2, 2, 1)
 
 
 class ImageEncoder(nn.Module):
@@ -26,37 +29,59 @@ class ImageEncoder(nn.Module):
     def __init__(self, architecture: ArchitectureConfig) -> None:
         super().__init__()
         self.architecture = architecture
-        self.resnet = timm.create_model(
-            architecture.resnet_name, features_only=True, out_indices=[architecture.stage_count]
-        )
-        self.channel_count: int = self.resnet.feature_info.channels()[-1]  # type: ignore[union-attr,operator]
-
-        # The learning rates assume torch's default initialisation, which is smaller than timm's.
-        for module in self.resnet.modules():
-            if isinstance(module, nn.Conv2d):
-                module.reset_parameters()
+        self.backbone: nn.Module
+        if architecture.backbone == "convnet":
+            self.backbone, self.channel_count = _build_convnet(), CONVNET_CHANNELS[-1]
+        else:
+            self.backbone, self.channel_count = _build_resnet(architecture)
 
         for name, values in (("mean", IMAGENET_DEFAULT_MEAN), ("std", IMAGENET_DEFAULT_STD)):
             self.register_buffer(name, 255 * torch.tensor(values)[:, None, None], persistent=False)
 
     def forward(self, images: Tensor) -> Tensor:
         """Encode images (batch, 3, size, size) as tokens (batch, positions, channels)."""
-        pixels = images.float()
-        if pixels.shape[-1] > self.architecture.image_size:
-            pixels = F.avg_pool2d(pixels, pixels.shape[-1] // self.architecture.image_size)
-
-        feature_map: Tensor = self.resnet((pixels - self.mean) / self.std)[-1]
+        features = self.backbone((self.resize(images) - self.mean) / self.std)
+        feature_map: Tensor = features[-1] if isinstance(features, list) else features
         return feature_map.flatten(2).transpose(1, 2)
+
+    def resize(self, images: Tensor) -> Tensor:
+        """Average `images` down to the size that the backbone takes."""
+        pixels = images.float()
+        factor = pixels.shape[-1] // self.architecture.image_size
+        return F.avg_pool2d(pixels, factor) if factor > 1 else pixels
 
     def load_pretrained(self, weights: str) -> None:
         """Load "imagenet" from the Hugging Face hub, or a local safetensors file or directory."""
-        resnet_name = self.architecture.resnet_name
+        resnet_name = self.architecture.backbone
         path = find_weights_file(weights, resnet_name)
         try:
             tensors = load_file(path)
-            self.resnet.load_state_dict({name: tensors[name] for name in self.resnet.state_dict()})
+            names = self.backbone.state_dict()
+            self.backbone.load_state_dict({name: tensors[name] for name in names})
         except SafetensorError, KeyError, RuntimeError:
             raise ModelError(f"{path} does not contain timm's {resnet_name}") from None
+
+
+def _build_convnet() -> nn.Module:
+    layers: list[nn.Module] = []
+    for (inputs, outputs), stride in zip(
+        pairwise((3, *CONVNET_CHANNELS)), CONVNET_STRIDES, strict=True
+    ):
+        convolution = nn.Conv2d(inputs, outputs, 3, stride, padding=1, bias=False)
+        layers += [convolution, nn.BatchNorm2d(outputs), nn.ReLU()]
+    return nn.Sequential(*layers)
+
+
+def _build_resnet(architecture: ArchitectureConfig) -> tuple[nn.Module, int]:
+    """Return the ResNet's first stages, and their number of output channels."""
+    resnet = timm.create_model(
+        architecture.backbone, features_only=True, out_indices=[architecture.stage_count]
+    )
+    # The learning rates assume torch's default initialization, which is smaller than timm's.
+    for module in resnet.modules():
+        if isinstance(module, nn.Conv2d):
+            module.reset_parameters()
+    return resnet, resnet.feature_info.channels()[-1]  # type: ignore[union-attr,operator]
 
 
 def find_weights_file(weights: str, resnet_name: str) -> Path:

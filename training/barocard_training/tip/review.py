@@ -15,7 +15,7 @@ from barocard_scoring.rendering.html import create_environment
 from barocard_scoring.utils.atomic_io import open_atomic
 from barocard_training.tip.cohort_images import CohortImages, sample_evenly
 
-MAX_DOUBTFUL_IMAGES = 500  # about 20 MB; further doubtful rows are listed without their frames
+MAX_WARNED_IMAGES = 500  # about 20 MB; further doubtful rows are listed without their frames
 PAGE_HEADER = "<!doctype html>\n<!-- barocard cohort review -->\n"
 
 
@@ -49,7 +49,7 @@ def write_review(images: CohortImages, path: Path) -> None:
     """Show the rejected rows, the doubtful rows and a sample of the others. No path is shown."""
     accepted = images.accepted
     get_row_number = images.column.get_row_number
-    doubtful_rows = [row for row, image in accepted.items() if image.warnings]
+    warned_rows = [row for row, image in accepted.items() if image.warnings]
     other_rows = [row for row, image in accepted.items() if not image.warnings]
 
     def build_entry(row: int, has_thumbnails: bool = True) -> ReviewEntry:
@@ -62,7 +62,7 @@ def write_review(images: CohortImages, path: Path) -> None:
             for row, error in images.rejected.items()
         ],
         "Doubtful, and used": [
-            build_entry(row, index < MAX_DOUBTFUL_IMAGES) for index, row in enumerate(doubtful_rows)
+            build_entry(row, index < MAX_WARNED_IMAGES) for index, row in enumerate(warned_rows)
         ],
         "A sample of the others": [build_entry(row) for row in sample_evenly(other_rows)],
     }

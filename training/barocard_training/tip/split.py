@@ -23,12 +23,12 @@ class CohortSplit(NamedTuple):
     """The rows with a target of a fifth of the patients, for early stopping and calibration."""
 
 
-def split_cohort(cohort: Cohort, seed: int) -> CohortSplit:
-    """Hold out a fifth of the patients that have a target, with all their rows."""
+def split_cohort(cohort: Cohort, seed: int, fold: int = 0) -> CohortSplit:
+    """Hold out the fifth `fold` of the patients that have a target, with all their rows."""
     has_target = ~np.isnan(cohort.y)
     labelled = cohort.select_rows(has_target)
     validation_mask = np.zeros(len(cohort.y), bool)
-    validation_mask[has_target] = assign_folds(labelled.y, labelled.groups, seed) == 0
+    validation_mask[has_target] = assign_folds(labelled.y, labelled.groups, seed) == fold
 
     groups = cohort.group_indices
     pretraining_mask = ~np.isin(groups, groups[validation_mask])

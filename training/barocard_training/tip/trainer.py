@@ -36,6 +36,8 @@ class StageConfig(NamedTuple):
     learning_rate: float
     seed: int
     augment: Callable[[Tensor], Tensor]
+    compute_errors: Callable[[Tensor, Tensor], Tensor]
+    """From totals and targets, the errors whose validation mean selects the best epoch."""
     checkpoint_path: Path | None = None
     validation_data: TensorBatch | None = None
     """If set, the stage stops early, and keeps the best averaged weights instead of the last."""
@@ -60,7 +62,7 @@ class _LossModule(nn.Module):
 class StageTrainer:
     """Train `module`, which maps a `TensorBatch` to its loss, in place.
 
-    With validation data, the module also needs `Network`'s method `compute_residuals`.
+    With validation data, the module also needs `Network`'s method `compute_totals`.
     """
 
     def __init__(
@@ -76,14 +78,17 @@ class StageTrainer:
         self.averaged_module = deepcopy(module).eval()
         self.best_module = deepcopy(self.averaged_module)
         self.losses: list[float] = []
-        self.validation_residuals = torch.empty(0)
+        self.validation_totals = torch.empty(0)
         """Of the averaged weights: (epochs, validation rows)."""
         self._loss_module = context.wrap_module(_LossModule(module, stage, context).train())
 
     @property
     def validation_errors(self) -> list[float]:
-        """The mean absolute validation residual after each epoch."""
-        return [float(residuals.abs().mean()) for residuals in self.validation_residuals]
+        """The mean validation error after each epoch."""
+        data = self.stage.validation_data
+        if data is None or not len(self.validation_totals):
+            return []
+        return self.stage.compute_errors(self.validation_totals, data.y.cpu()).mean(dim=1).tolist()
 
     def run(self) -> None:
         """Train the remaining epochs, and leave the final weights in the module."""
@@ -97,7 +102,7 @@ class StageTrainer:
             if self.stage.validation_data:
                 self._validate_epoch(self.stage.validation_data)
                 error = self.validation_errors[-1]
-                progress.set_postfix_str(f"standardised error {error:.3f}", refresh=False)
+                progress.set_postfix_str(f"validation error {error:.3f}", refresh=False)
 
             is_last_epoch = self._should_stop_early() or len(self.losses) == self.stage.epochs
             if is_last_epoch or monotonic() > next_checkpoint_time:
@@ -164,14 +169,14 @@ class StageTrainer:
 
     @torch.no_grad()
     def _validate_epoch(self, data: TensorBatch) -> None:
-        batch_residuals = []
+        batch_totals = []
         for batch in data.iter_batches(self.stage.batch_size):
             with self.context.autocast():
-                residuals, _ = self.averaged_module.compute_residuals(batch.to(self.context.device))  # type: ignore[operator]
-            batch_residuals.append(residuals)
-        residuals = self.context.broadcast_tensor(torch.cat(batch_residuals)).cpu()
+                totals = self.averaged_module.compute_totals(batch.to(self.context.device))  # type: ignore[operator]
+            batch_totals.append(totals)
+        totals = self.context.broadcast_tensor(torch.cat(batch_totals)).cpu()
 
-        self.validation_residuals = torch.cat([self.validation_residuals, residuals[None]])
+        self.validation_totals = torch.cat([self.validation_totals, totals[None]])
         if self._count_epochs_since_best() == 0:
             self.best_module.load_state_dict(self.averaged_module.state_dict())
 
@@ -195,7 +200,7 @@ class StageTrainer:
         for index, state in self.optimizer.state_dict()["state"].items():
             tensors |= {f"optimizer/{index}/{name}": tensor for name, tensor in state.items()}
         tensors["losses"] = torch.tensor(self.losses)
-        tensors["validation_residuals"] = self.validation_residuals
+        tensors["validation_totals"] = self.validation_totals
 
         with open_atomic(self.stage.checkpoint_path) as file:
             file.write(save({name: tensor.contiguous() for name, tensor in tensors.items()}))
@@ -214,7 +219,7 @@ class StageTrainer:
             return
 
         self.losses = tensors.pop("losses").tolist()
-        self.validation_residuals = tensors.pop("validation_residuals")
+        self.validation_totals = tensors.pop("validation_totals")
         optimizer_keys = [key for key in tensors if key.startswith("optimizer/")]
         self._load_optimizer_state({key: tensors.pop(key) for key in optimizer_keys})
         self._get_checkpointed_modules().load_state_dict(tensors)
