@@ -174,10 +174,11 @@ def _lacks_frame_attributes(instance: Dataset) -> bool:
 
 
 def _lacks_geometry(instance: Dataset) -> bool:
-    """Detect an omitted image plane. Azure's server omits any attribute that fails validation."""
-    is_derived = (instance.get("ImageType") or "").startswith("DERIVED")
-    requires_geometry = instance.get("SOPClassUID") == MRImageStorage and not is_derived
-    return requires_geometry and not all(map(instance.get, _GEOMETRY_KEYWORDS))
+    """Detect a possible cine frame with a gap. Azure's server omits any invalid attribute."""
+    has_values = [bool(instance.get(keyword)) for keyword in _GEOMETRY_KEYWORDS]
+    may_be_cine_frame = any(has_values) or "TriggerTime" in instance
+    is_mr_image = instance.get("SOPClassUID") == MRImageStorage
+    return is_mr_image and may_be_cine_frame and not all(has_values)
 
 
 def _parse_headers(
