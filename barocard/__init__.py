@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from barocard_training.method_table import METHODS as _METHODS
 
 if TYPE_CHECKING:
+    from barocard.exporting import export
     from barocard.loading import load
     from barocard.registry import Registry
     from barocard_registry.diff import differ
@@ -39,6 +40,7 @@ __all__ = [
     "compare",
     "differ",
     "evaluate",
+    "export",
     "load",
     "read_table",
     "refit",
@@ -58,6 +60,7 @@ _LAZY_IMPORTS = {
     "compare": "barocard_training.evaluation.compare",
     "differ": "barocard_registry.diff",
     "evaluate": "barocard_training.evaluation.evaluate",
+    "export": "barocard.exporting",
     "load": "barocard.loading",
     "read_table": "barocard_scoring.tabular.table_loading",
     "refit": "barocard_training.refit",

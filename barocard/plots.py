@@ -1,6 +1,7 @@
 """The report's plots. Each returns a matplotlib `Figure`, and draws on `ax` if one is passed."""
 
 from barocard_training.evaluation.plots import performance, training, validation
+from barocard_training.evaluation.plots.nomogram import plot_nomogram
 
 __all__ = [
     "agreement",
@@ -11,6 +12,7 @@ __all__ = [
     "estimate_calibration",
     "feature_selection",
     "mean_weights",
+    "nomogram",
     "prediction_stability",
     "roc",
     "sites",
@@ -25,6 +27,8 @@ decision_curve = performance.plot_decision_curve
 estimate_calibration = performance.plot_estimate_calibration
 roc = performance.plot_roc
 subgroups = performance.plot_subgroups
+
+nomogram = plot_nomogram
 
 error_by_rules = training.plot_error_by_rules
 mean_weights = training.plot_mean_weights

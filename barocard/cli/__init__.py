@@ -10,7 +10,18 @@ from typing import Annotated
 
 import typer
 
-from barocard.cli import evaluation, example, log, predict, refit, registry, serve, show, train
+from barocard.cli import (
+    evaluation,
+    example,
+    export,
+    log,
+    predict,
+    refit,
+    registry,
+    serve,
+    show,
+    train,
+)
 from barocard.cli.io import print_to_stderr
 from barocard_scoring.errors import BarocardError, describe_crash
 from barocard_training.errors import TrainingWarning
@@ -28,6 +39,7 @@ app.command("train")(train.train)
 app.command("refit")(refit.refit)
 app.command("predict")(predict.predict)
 app.command("show")(show.show)
+app.command("export")(export.export)
 app.command("evaluate")(evaluation.evaluate)
 app.command("validate")(evaluation.validate)
 app.command("compare")(evaluation.compare)

@@ -11,7 +11,8 @@ from barocard.cli import options
 def show(
     model: options.ModelArgument,
     format: Annotated[
-        Literal["text", "markdown", "html"], typer.Option(help="HTML is one page, for printing.")
+        Literal["text", "markdown", "html", "latex"],
+        typer.Option(help="HTML is one page, for printing."),
     ] = "text",
     registry: options.RegistryOption = None,
     json: options.JsonOption = False,
@@ -24,5 +25,7 @@ def show(
         print(loaded_model.to_markdown())
     elif format == "html":
         print(loaded_model.to_html())
+    elif format == "latex":
+        print(loaded_model.to_latex())
     else:
         print(loaded_model)

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
+from hashlib import sha256
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
@@ -35,6 +36,7 @@ from barocard_scoring.predictions.outputs import (
     Ranges,
 )
 from barocard_scoring.rendering.html import render_page, render_styled_fragment
+from barocard_scoring.rendering.latex import render_latex
 from barocard_scoring.rendering.tables import Printout
 from barocard_scoring.rendering.text import render_markdown, render_text
 from barocard_scoring.schema.columns import (
@@ -282,6 +284,11 @@ class Model(FrozenModel):
         return compute_fingerprint(self.model_dump(mode="json", exclude_defaults=True))
 
     @property
+    def checksum(self) -> str:
+        """The SHA-256 digest of `model.json`, as `save` and the registry write it."""
+        return sha256(self.to_json().encode()).hexdigest()
+
+    @property
     def origin(self) -> str | None:
         """The directory or registry version that this model was loaded from."""
         return self._origin
@@ -419,6 +426,10 @@ class Model(FrozenModel):
     def to_html(self) -> str:
         """Return the printed card as a self-contained HTML page."""
         return render_page(self.build_printout())
+
+    def to_latex(self) -> str:
+        """Return the printed card as a LaTeX document."""
+        return render_latex(self.build_printout())
 
     def _repr_html_(self) -> str:
         return render_styled_fragment(self.build_printout())

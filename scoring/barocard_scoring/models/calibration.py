@@ -14,7 +14,7 @@ from barocard_scoring.utils.number_text import count_decimal_places
 
 COVERAGE = 0.9
 
-_MAX_EXPONENT = 700  # exp overflows above 709.
+MAX_EXPONENT = 700  # exp overflows above 709.
 _MAX_TOTAL = 1e100  # An infinite total times a slope of zero would be NaN.
 
 
@@ -22,7 +22,6 @@ class _IntervalArrays(NamedTuple):
     cuts: FloatArray
     low_offsets: FloatArray
     high_offsets: FloatArray
-    decimal_places: int
 
 
 class IntervalWidening(FrozenModel):
@@ -61,14 +60,16 @@ class PredictionInterval(FrozenModel):
         return self
 
     @cached_property
-    def _arrays(self) -> _IntervalArrays:
+    def decimal_places(self) -> int:
+        """The decimal places of the offsets."""
         extra_offsets = [
             end for widening in self.widenings for end in (widening.low, widening.high)
         ]
-        decimal_places = count_decimal_places([*self.low, *self.high, *extra_offsets])
-        return _IntervalArrays(
-            np.array(self.cuts), np.array(self.low), np.array(self.high), decimal_places
-        )
+        return count_decimal_places([*self.low, *self.high, *extra_offsets])
+
+    @cached_property
+    def _arrays(self) -> _IntervalArrays:
+        return _IntervalArrays(np.array(self.cuts), np.array(self.low), np.array(self.high))
 
     def compute_bounds(
         self,
@@ -99,7 +100,7 @@ class PredictionInterval(FrozenModel):
         bounds = np.array([lower, upper])
         if widening is not None:
             bounds += widening
-        bounds = bounds.round(max(decimal_places, arrays.decimal_places))
+        bounds = bounds.round(max(decimal_places, self.decimal_places))
         return bounds.clip(*resolve_bounds(self.limits)) if self.limits else bounds
 
 
@@ -111,7 +112,7 @@ class RiskCurve(FrozenModel):
 
     def predict_probability(self, total: FloatArray) -> FloatArray:
         """Return the probability for each total."""
-        log_odds_against = np.minimum(-self.intercept - self.slope * total, _MAX_EXPONENT)
+        log_odds_against = np.minimum(-self.intercept - self.slope * total, MAX_EXPONENT)
         odds_against: FloatArray = np.exp(log_odds_against)
         return 1 / (1 + odds_against)
 

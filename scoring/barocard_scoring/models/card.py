@@ -17,7 +17,7 @@ from barocard_scoring.models.card_printout import (
     format_unknown_instructions,
 )
 from barocard_scoring.models.card_scorer import CardRow, CardScorer
-from barocard_scoring.models.descriptions import assemble_printout
+from barocard_scoring.models.descriptions import assemble_printout, format_population_note
 from barocard_scoring.models.scores import Scores
 from barocard_scoring.models.terms import AnyTerm, Axis, SlopeTerm, Term, TermField
 from barocard_scoring.models.unknown_ranges import UnknownRangeScorer
@@ -44,8 +44,8 @@ CHUNK_RECORD_COUNT = 8192
 
 _RANGE_WARNING = "is unknown, and the card has no row for that: see the range"
 _UNKNOWN_ROW_WARNING = "is unknown, and gets the card's points for an unknown value"
-_LOWEST_ESTIMATE_NOTE = "this is the card's lowest estimate, and the true value may be lower"
-_HIGHEST_ESTIMATE_NOTE = "this is the card's highest estimate, and the true value may be higher"
+LOWEST_ESTIMATE_NOTE = "this is the card's lowest estimate, and the true value may be lower"
+HIGHEST_ESTIMATE_NOTE = "this is the card's highest estimate, and the true value may be higher"
 
 
 def split_into_chunks(record_count: int) -> list[slice]:
@@ -299,16 +299,21 @@ class Card(Model):
             outputs["unknowns"] = Objects.from_values(self._unknown_ranges.compute_ranges(values))
         return outputs
 
+    @property
+    def has_limit_notes(self) -> bool:
+        """Whether a prediction says so when it is the card's lowest or highest estimate."""
+        return self.format >= 3 and self.link_function.estimates_target
+
     def _build_notes(self, scores: Scores) -> Messages | None:
         """Mark an estimate at a limit of the card, and say whom a probability applies to."""
         texts, codes = [""], []
-        if self.format >= 3 and self.link_function.estimates_target:
+        if self.has_limit_notes:
             low, high = self.scorer.known_range
-            texts += [_LOWEST_ESTIMATE_NOTE, _HIGHEST_ESTIMATE_NOTE]
+            texts += [LOWEST_ESTIMATE_NOTE, HIGHEST_ESTIMATE_NOTE]
             codes.append(np.where(scores.estimate <= low, 1, 2 * (scores.estimate >= high)))
         if self.population:
             codes.append(np.where(np.isnan(scores.probability), 0, len(texts)))
-            texts.append(f"the chance applies to {self.population}")
+            texts.append(format_population_note(self.population))
         return Messages(texts, np.array(codes)) if codes else None
 
     @cached_property

@@ -13,7 +13,7 @@ from barocard_scoring.models.card_scorer import CardRow, CardScorer, list_stored
 from barocard_scoring.models.risk_printout import build_risk_tables
 from barocard_scoring.models.terms import Axis, Side, SlopeTerm, Term
 from barocard_scoring.rendering.tables import DisplayTable
-from barocard_scoring.schema.columns import Feature
+from barocard_scoring.schema.columns import Feature, resolve_bounds
 from barocard_scoring.utils.number_text import count_decimal_places, format_number, to_decimal
 
 RANGE_TABLE_TITLE = "Range of an unknown value"
@@ -21,7 +21,7 @@ RANGE_TABLE_TITLE = "Range of an unknown value"
 # In characters, without the row labels. A grid of this width fits on A4 and Letter.
 MAX_GRID_WIDTH = 72
 MAX_SLOPE_STEPS = 12
-MAX_SLOPE_SAMPLES = 12
+MAX_SLOPE_SAMPLES = 9
 _UNBOUNDED_SAMPLE_OFFSETS = (0, 1, 2, 5, 10, 20, 50, 100)
 
 
@@ -94,12 +94,12 @@ def _format_slope_range(term: SlopeTerm, decimal_places: int) -> str:
 def _build_slope_lookup(term: SlopeTerm, feature: Feature) -> DisplayTable:
     """Return every step of a short staircase, or else the points at some round values."""
     heading = f"{feature.name} ({feature.unit})" if feature.unit else feature.name
-    if staircase := _build_staircase(term):
+    if staircase := build_staircase(term):
         title = f"Points for {feature.name}"
         labels, points = staircase.axes[0].format_bin_labels()[:-1], staircase.to_array()
     else:
         title = f"Points for {feature.name}, at round values"
-        values = _choose_sample_values(term, feature)
+        values = choose_sample_values(term, feature)
         labels, points = list(map(format_number, values)), term.compute_points(np.array(values))
         if values[0] == term.start:
             labels[0] = f"≤ {labels[0]}"
@@ -111,7 +111,7 @@ def _build_slope_lookup(term: SlopeTerm, feature: Feature) -> DisplayTable:
     return DisplayTable(title, [heading, *labels], [["points", *cells]])
 
 
-def _build_staircase(term: SlopeTerm) -> Term | None:
+def build_staircase(term: SlopeTerm) -> Term | None:
     """Return a table with the same points as `term`, if it has few bins and short cuts."""
     first, last = term.arrays.count_steps(np.array(term.clip_bounds)).tolist()
     if not 0 < abs(last - first) <= MAX_SLOPE_STEPS:
@@ -130,7 +130,7 @@ def _build_staircase(term: SlopeTerm) -> Term | None:
     return Term(axes=(axis,), points=tuple(float(count * step) for count in counts))
 
 
-def _choose_sample_values(term: SlopeTerm, feature: Feature) -> list[float]:
+def choose_sample_values(term: SlopeTerm, feature: Feature) -> list[float]:
     """Return round values between the slope's ends, or else the feature's."""
     candidates = [
         (term.start, term.end),
@@ -154,11 +154,9 @@ def _choose_sample_values(term: SlopeTerm, feature: Feature) -> list[float]:
     spacings = (Fraction(10) ** exponent * digit for digit in (1, 2, 5, 10, 20))
     spacing = next(item for item in spacings if (high - low) / item < MAX_SLOPE_SAMPLES)
     multiples = range(floor(Fraction(low) / spacing), ceil(Fraction(high) / spacing) + 1)
-    values = {
-        min(max(float(multiple * spacing), term.clip_bounds[0]), term.clip_bounds[1])
-        for multiple in multiples
-    }
-    return sorted(values)
+    values = np.array([float(multiple * spacing) for multiple in multiples])
+    valid_values = values.clip(*resolve_bounds(feature.limits)).clip(*term.clip_bounds)
+    return sorted(set(valid_values.tolist()))
 
 
 def _get_grid_labels(term: Term, axis: Axis) -> list[str]:

@@ -191,6 +191,11 @@ class CardScorer:
         """Return what a row adds to the totals, apart from the computed points of a slope."""
         return ScaledPoints(*self._row_totals[row_index].tolist())
 
+    def get_slope_arrays(self, term_index: int) -> SlopeArrays:
+        """Return a slope's parameters, with finite ends that only a rejected value can exceed."""
+        arrays, max_value = self._slopes[term_index].arrays, self._max_values[term_index]
+        return arrays._replace(start=max(arrays.start, -max_value), end=min(arrays.end, max_value))
+
     def get_row_range(self, row_index: int) -> tuple[float, float] | None:
         """Return the range of points of a row for an unknown value without a bin, or else None."""
         scaled = self.get_scaled_points(row_index)
@@ -251,14 +256,8 @@ class CardScorer:
 
     @cached_property
     def _slope_arrays(self) -> SlopeArrays:
-        """All slopes in one NumPy call. The clipping keeps a rejected record's points finite."""
-        parameters = [
-            term.arrays._replace(
-                start=max(term.arrays.start, -self._max_values[index]),
-                end=min(term.arrays.end, self._max_values[index]),
-            )
-            for index, term in self._slopes.items()
-        ]
+        """The parameters of all slopes, for one NumPy call."""
+        parameters = list(map(self.get_slope_arrays, self._slopes))
         return SlopeArrays(*np.array(parameters).T[..., None])
 
     @cached_property

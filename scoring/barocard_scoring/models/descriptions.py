@@ -9,7 +9,7 @@ from barocard_scoring.models.calibration import PredictionInterval
 from barocard_scoring.models.provenance import Provenance
 from barocard_scoring.models.risk import RiskTable
 from barocard_scoring.rendering.tables import DisplayTable, Printout
-from barocard_scoring.schema.columns import Feature
+from barocard_scoring.schema.columns import Feature, format_bounds
 from barocard_scoring.utils.number_text import format_number, format_signed
 
 MIN_EVENTS_PER_CANDIDATE = 10
@@ -42,6 +42,7 @@ def assemble_printout(
         metrics=list(format_metrics(model)),
         notice=model.notice,
         origin=model.origin,
+        checksum=model.checksum,
     )
 
 
@@ -64,6 +65,11 @@ def _format_output_rules(model: Model) -> Iterator[str]:
         yield f"The chances apply to {model.population}."
     if model.flag_rule:
         yield f"Flag {model.flag_rule}"
+
+
+def format_population_note(population: str) -> str:
+    """Return the note that accompanies a probability."""
+    return f"the chance applies to {population}"
 
 
 def format_risk_formula(model: Model) -> str | None:
@@ -111,6 +117,9 @@ def describe_input(feature: Feature) -> str:
     """Return a feature's name, label, valid values and unit."""
     label = f" ({feature.label})" if feature.label else ""
     unit = f", in {feature.unit}" if feature.unit and not feature.limits else ""
+    if feature.formula:
+        limits = format_bounds(feature.limits, feature.unit)
+        return f"{feature.name}{label} = {feature.formula}{f', {limits}' if limits else unit}"
     return f"{feature.name}{label}: {feature.valid_values_text}{unit}"
 
 

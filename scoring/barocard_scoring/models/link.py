@@ -8,9 +8,7 @@ import numpy as np
 from barocard_scoring.models.calibration import PredictionInterval, RiskCurve
 from barocard_scoring.models.flag import Comparator, Flag
 from barocard_scoring.models.risk import RiskTable
-from barocard_scoring.models.scores import Scores
 from barocard_scoring.models.target import Target
-from barocard_scoring.schema.parsing import FloatArray
 from barocard_scoring.utils.number_text import format_number
 
 LinkName = Literal["identity", "logistic", "survival", "ordinal"]
@@ -47,8 +45,6 @@ class Link(ABC):
         The noun for the total in printed text.
     description : str
         What the model outputs, with its article.
-    primary_metric, calibration_metric : str
-        The names of the metrics that summarize the model's accuracy and its systematic error.
     default_method : str
         The training method for a card that does not record one.
     default_risk : RiskCurve or None
@@ -59,18 +55,12 @@ class Link(ABC):
     estimates_target: ClassVar[bool]
     total_name: ClassVar[str]
     description: ClassVar[str]
-    primary_metric: ClassVar[str]
-    calibration_metric: ClassVar[str]
     default_method: ClassVar[str]
     default_risk: ClassVar[RiskCurve | None] = None
 
     @abstractmethod
     def format_title(self, target_text: str, condition: str | None) -> str:
         """Return the heading of a model, from its target's description and flagged condition."""
-
-    @abstractmethod
-    def select_prediction(self, scores: Scores) -> FloatArray:
-        """Return the output that is comparable between models: the estimate, or the probability."""
 
     @abstractmethod
     def get_flag_comparator(self, flag: Flag) -> Comparator:
@@ -135,15 +125,10 @@ class IdentityLink(Link):
     estimates_target = True
     total_name = "estimate"
     description = "an estimate"
-    primary_metric = "mae"
-    calibration_metric = "bias"
     default_method = "regscore"
 
     def format_title(self, target_text: str, condition: str | None) -> str:
         return target_text
-
-    def select_prediction(self, scores: Scores) -> FloatArray:
-        return scores.estimate
 
     def get_flag_comparator(self, flag: Flag) -> Comparator:
         return flag.comparator
@@ -154,13 +139,9 @@ class ScoreLink(Link):
 
     estimates_target = False
     total_name = "score"
-    calibration_metric = "calibration_intercept"
 
     def format_title(self, target_text: str, condition: str | None) -> str:
         return f"Risk score for {target_text}"
-
-    def select_prediction(self, scores: Scores) -> FloatArray:
-        return scores.probability
 
     def get_flag_comparator(self, flag: Flag) -> Comparator:
         return ">="
@@ -184,7 +165,6 @@ class LogisticLink(ScoreLink):
 
     name = "logistic"
     description = "a risk score"
-    primary_metric = "auc"
     default_method = "ics"
     default_risk = RiskCurve(intercept=0, slope=1)
 
@@ -197,7 +177,6 @@ class SurvivalLink(ScoreLink):
 
     name = "survival"
     description = "a time-to-event score"
-    primary_metric = "concordance"
     default_method = "survival"
 
     def list_risk_columns(self, target: Target) -> list[RiskColumn]:
@@ -223,7 +202,6 @@ class OrdinalLink(ScoreLink):
 
     name = "ordinal"
     description = "a score for ordered classes"
-    primary_metric = "concordance"
     default_method = "ordinal"
 
     def list_risk_columns(self, target: Target) -> list[RiskColumn]:

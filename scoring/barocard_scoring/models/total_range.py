@@ -27,6 +27,11 @@ class RangeSolver:
         The features, in the order of the encoded feature matrix.
     scale : float
         The power of ten that makes all points integers. The results are multiplied by it.
+
+    Attributes
+    ----------
+    segment_starts : dict of int to ndarray
+        The lowest value of each segment, by the index of each feature that the terms use.
     """
 
     def __init__(self, terms: Sequence[AnyTerm], features: Sequence[Feature], scale: float) -> None:
@@ -43,11 +48,11 @@ class RangeSolver:
                 edges[lookup.feature_index] += lookup.edges[:-1].tolist()
             if isinstance(term, SlopeTerm):
                 edges[lookups[0].feature_index] += term.get_breakpoints()[term.feature]
-        self._segment_starts = {index: np.unique(starts) for index, starts in edges.items()}
+        self.segment_starts = {index: np.unique(starts) for index, starts in edges.items()}
 
     def compute_known_range(self) -> tuple[float, float]:
         """Return the extremes over all records without an unknown value."""
-        return self.compute_range(np.zeros(len(self._features)), self._segment_starts)
+        return self.compute_range(np.zeros(len(self._features)), self.segment_starts)
 
     def compute_range(
         self, record: FloatArray, free_indices: Collection[int]
@@ -60,14 +65,14 @@ class RangeSolver:
         for term, lookups in zip(self._terms, self._lookups, strict=True):
             variables = tuple(lookup.feature_index for lookup in lookups)
             starts = [
-                self._segment_starts[index] if index in free_indices else record[[index]]
+                self.segment_starts[index] if index in free_indices else record[[index]]
                 for index in variables
             ]
             if isinstance(term, Term):
                 bins = map(BinLookup.find_bins, lookups, starts, strict=True)
                 min_points = max_points = np.round(term.to_array()[np.ix_(*bins)] * self._scale)
             elif variables[0] in free_indices:
-                min_points, max_points = self._find_slope_extremes(term, variables[0])
+                min_points, max_points = self.find_slope_extremes(term, variables[0])
             else:
                 points = np.where(np.isnan(starts[0]), term.unknown or 0, 0)
                 min_points = max_points = np.round(points * self._scale)
@@ -75,9 +80,9 @@ class RangeSolver:
             max_factors.append(Factor(variables, max_points))
         return 0.0 - maximize_factor_sum(min_factors), maximize_factor_sum(max_factors)
 
-    def _find_slope_extremes(self, term: SlopeTerm, feature_index: int) -> FloatArray:
+    def find_slope_extremes(self, term: SlopeTerm, feature_index: int) -> FloatArray:
         """Return the lowest and highest points on each segment, of shape (2, n_segments)."""
-        edges = np.append(self._segment_starts[feature_index], inf)
+        edges = np.append(self.segment_starts[feature_index], inf)
         valid_edges = edges.clip(*resolve_bounds(self._features[feature_index].limits))
         points = term.arrays.count_steps(valid_edges) * round(term.step * self._scale)
         return np.sort([points[:-1], points[1:]], axis=0)

@@ -47,6 +47,8 @@ class Printout(NamedTuple):
         The model's notice.
     origin : str or None
         The model's directory or registry version.
+    checksum : str
+        The SHA-256 digest of the model's file.
     """
 
     title: str
@@ -56,3 +58,4 @@ class Printout(NamedTuple):
     metrics: Sequence[str]
     notice: str
     origin: str | None
+    checksum: str

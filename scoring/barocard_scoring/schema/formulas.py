@@ -18,6 +18,9 @@ MAX_LENGTH = 500
 MAX_NODE_COUNT = 100
 # Results are rounded, so that 81 / 1.8^2 is 25 and falls on the documented side of a cut at 25.
 RESULT_SCALE = 1e9
+# A larger input or product has no result, and one below the reciprocal is 0. An export can enforce
+# these bounds before an operation overflows, which would stop a whole SQL query.
+MAX_MAGNITUDE = 1e100
 
 type Expression = float | Variable | Operation
 
@@ -120,7 +123,7 @@ class Formula:
         self.names = _list_names(text, [self.expression])
 
     def evaluate(self, values: Mapping[str, NDArray[np.float64]]) -> NDArray[np.float64]:
-        """Return the result for each record: NaN if an input or any step is not finite."""
+        """Return the result for each record: NaN if an input or any step has no value."""
         return _evaluate_rounded(self.expression, values)
 
 
@@ -223,7 +226,7 @@ def _convert_node(node: ast.expr, source: str) -> Expression:
         case ast.Name():
             return Variable(segment)  # `node.id` is normalized, which would change a micro sign.
         case ast.Constant(value=int() | float() as number) if type(number) is not bool:
-            if abs(number) < np.finfo(float).max.item():
+            if abs(number) <= MAX_MAGNITUDE:
                 return float(number)
         case ast.UnaryOp(op=ast.UAdd()):
             return _convert_node(node.operand, source)
@@ -251,19 +254,27 @@ def _list_names(text: str, expressions: list[Expression]) -> tuple[str, ...]:
 def _evaluate_rounded(
     expression: Expression, values: Mapping[str, NDArray[np.float64]]
 ) -> NDArray[np.float64]:
-    with np.errstate(all="ignore"):
-        scaled = np.floor(_evaluate(expression, values) * RESULT_SCALE + 0.5)
-    return np.where(np.isfinite(scaled), scaled / RESULT_SCALE, np.nan)
+    scaled = np.floor(evaluate_expression(expression, values) * RESULT_SCALE + 0.5)
+    return np.asarray(scaled / RESULT_SCALE)
 
 
-def _evaluate(
+def evaluate_expression(
     expression: Expression, values: Mapping[str, NDArray[np.float64]]
 ) -> NDArray[np.float64]:
+    """Return the unrounded result for each record, or NaN where it has none."""
     match expression:
         case Variable(name):
             result = values[name]
         case Operation(operator, operands):
-            result = _IMPLEMENTATIONS[operator](*(_evaluate(item, values) for item in operands))
+            with np.errstate(all="ignore"):
+                result = _IMPLEMENTATIONS[operator](
+                    *(evaluate_expression(item, values) for item in operands)
+                )
+            if operator not in ("*", "/", "^"):
+                return np.where(np.isfinite(result), result, np.nan)
         case _:
             result = np.array(expression)
-    return np.where(np.isfinite(result), result, np.nan)
+    magnitude = np.abs(result)
+    return np.where(
+        magnitude <= MAX_MAGNITUDE, np.where(magnitude < 1 / MAX_MAGNITUDE, 0.0, result), np.nan
+    )

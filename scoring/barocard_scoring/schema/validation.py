@@ -48,7 +48,7 @@ class ValidationIssue(NamedTuple):
         return f"{self.field} {self.cause}"
 
 
-class _Interval(NamedTuple):
+class IssueInterval(NamedTuple):
     """The encoded values from `start` up to the start of the next interval."""
 
     start: float
@@ -77,8 +77,8 @@ class FeatureValidator:
 
     Attributes
     ----------
-    features : sequence of Feature
-        As given.
+    intervals : list of list of IssueInterval
+        Each feature's partition: absent, its finite values, invalid, then unknown.
     issues : list of ValidationIssue or None
         The issue for each issue code. Code 0 means that there is none.
     is_error : ndarray of shape (n_issue_codes,)
@@ -94,7 +94,7 @@ class FeatureValidator:
         checks: Sequence[str] = (),
         scored_names: Collection[str] | None = None,
     ) -> None:
-        self.features = features
+        self.intervals: list[list[IssueInterval]] = []
         self.rejects_unknown = reject_unknown
         self.issues: list[ValidationIssue | None] = [None]
         self._lookups: list[tuple[FloatArray, NDArray[np.intp]]] = []
@@ -104,8 +104,9 @@ class FeatureValidator:
         for index, feature in enumerate(features):
             cause = "must be known" if reject_unknown else unknown_warnings.get(feature.name)
             unknown_issue = ValidationIssue(feature.name, cause, reject_unknown) if cause else None
-            intervals = [*_build_intervals(feature), _Interval(UNKNOWN, unknown_issue)]
+            intervals = [*_build_intervals(feature), IssueInterval(UNKNOWN, unknown_issue)]
 
+            self.intervals.append(intervals)
             edges = np.array([interval.start for interval in intervals[1:]])
             issue_codes = np.array([self._register_issue(interval.issue) for interval in intervals])
             self._lookups.append((edges, issue_codes))
@@ -203,7 +204,7 @@ def _describe_inconsistent_value(feature: Column) -> ValidationIssue:
     return ValidationIssue(feature.name, cause, is_error=True)
 
 
-def _build_intervals(feature: Feature) -> list[_Interval]:
+def _build_intervals(feature: Feature) -> list[IssueInterval]:
     """Partition all encoded values except NaN, in increasing order."""
     absent_issue = _make_error(feature, "is absent")._replace(is_absent=True)
     if feature.type == "category":
@@ -212,10 +213,14 @@ def _build_intervals(feature: Feature) -> list[_Interval]:
     else:
         finite_intervals = _build_number_intervals(feature)
         invalid_issue = _make_error(feature, "is not a finite number")
-    return [_Interval(ABSENT, absent_issue), *finite_intervals, _Interval(INVALID, invalid_issue)]
+    return [
+        IssueInterval(ABSENT, absent_issue),
+        *finite_intervals,
+        IssueInterval(INVALID, invalid_issue),
+    ]
 
 
-def _find_valid_range(intervals: Sequence[_Interval]) -> tuple[float, float]:
+def _find_valid_range(intervals: Sequence[IssueInterval]) -> tuple[float, float]:
     """Return the start and stop of the first run of intervals without an issue, if there is one."""
     remaining = iter(intervals)
     start = next((interval.start for interval in remaining if not interval.issue), inf)
@@ -223,25 +228,25 @@ def _find_valid_range(intervals: Sequence[_Interval]) -> tuple[float, float]:
     return start, stop
 
 
-def _build_level_intervals(feature: Feature) -> list[_Interval]:
+def _build_level_intervals(feature: Feature) -> list[IssueInterval]:
     unseen_issue = _make_warning(feature, "is a level that training never saw")
     return [
-        _Interval(level_index, unseen_issue if level in feature.unseen_levels else None)
+        IssueInterval(level_index, unseen_issue if level in feature.unseen_levels else None)
         for level_index, level in enumerate(feature.levels)
     ]
 
 
-def _build_number_intervals(feature: Feature) -> list[_Interval]:
+def _build_number_intervals(feature: Feature) -> list[IssueInterval]:
     low, high = resolve_bounds(feature.limits)
     seen_low, seen_high = np.clip(resolve_bounds(feature.seen), low, high).tolist()
     seen_range = f"the range seen in training ({format_bounds(feature.seen, feature.unit)})"
     limits_issue = _make_error(feature, "is outside its valid limits")
     return [
-        _Interval(-MAX_FLOAT, limits_issue),
-        _Interval(max(low, -MAX_FLOAT), _make_warning(feature, f"is below {seen_range}")),
-        _Interval(max(seen_low, -MAX_FLOAT), None),
-        _Interval(nextafter(seen_high, inf), _make_warning(feature, f"is above {seen_range}")),
-        _Interval(nextafter(high, inf), limits_issue),
+        IssueInterval(-MAX_FLOAT, limits_issue),
+        IssueInterval(max(low, -MAX_FLOAT), _make_warning(feature, f"is below {seen_range}")),
+        IssueInterval(max(seen_low, -MAX_FLOAT), None),
+        IssueInterval(nextafter(seen_high, inf), _make_warning(feature, f"is above {seen_range}")),
+        IssueInterval(nextafter(high, inf), limits_issue),
     ]
 
 

@@ -309,4 +309,4 @@ def test_lookup_of_staircase_has_every_step():
 
 def test_lookup_of_unbounded_slope_spans_limits():
     lookup = get_lookup({"feature": "vmi", "slope": 16.3}, limits=[0.1, 2])
-    assert (lookup[1], lookup[-1]) == (("0.2", "+3.26"), ("2", "+32.60"))
+    assert (lookup[1], lookup[-1]) == (("0.5", "+8.15"), ("2", "+32.60"))

@@ -22,6 +22,7 @@ from barocard_training.evaluation.distributions import encode_candidates
 from barocard_training.evaluation.evaluate import evaluate
 from barocard_training.evaluation.plots import performance, training
 from barocard_training.evaluation.plots import validation as validation_plots
+from barocard_training.evaluation.plots.nomogram import plot_nomogram
 from barocard_training.evaluation.presentation import cohort, notes, tables
 from barocard_training.evaluation.presentation.provenance import (
     build_provenance_table,
@@ -102,6 +103,7 @@ def report(
     sections = list(_build_performance_sections(contents))
     if validation:
         sections += _build_validation_sections(validation)
+    sections += _build_nomogram_sections(model)
     sections += _build_cohort_sections(model, evaluation, rows)
     sections += [_build_provenance_section(model), _build_tripod_section(contents)]
 
@@ -279,6 +281,12 @@ def _build_cohort_sections(
         cohort_tables += cohort.build_distribution_tables(model, values)
     if cohort_tables:
         yield ReportSection("Cohort", sentences, cohort_tables)
+
+
+def _build_nomogram_sections(model: Model) -> Iterator[ReportSection]:
+    if plots := _render_plots(model, plot_nomogram):
+        explanation = "Read each value's points on the top ruler, and add them to the baseline."
+        yield ReportSection("Nomogram", [explanation], [], plots)
 
 
 def _build_provenance_section(model: Model) -> ReportSection:
