@@ -19,6 +19,7 @@ from copy import deepcopy
 
 import httpx
 import pandas as pd
+import pyreadstat
 import pytest
 from pydicom import uid
 
@@ -229,12 +230,20 @@ def load_table_bytes(tmp_path):
     return load_table_bytes
 
 
-@pytest.mark.filterwarnings("ignore::UnicodeWarning")  # pandas falls back to Latin-1 for Stata.
+@pytest.mark.filterwarnings("ignore:column .* is duplicated")
 @pytest.mark.parametrize("file_format", ["csv", "excel", "parquet", "stata"])
 def test_table_reader_mutated_file_never_crashes(file_format, load_table_bytes):
     table, _ = make_synthetic_clinic(20)
     getattr(table, f"to_{file_format}")(file := io.BytesIO())
     assert set(count_outcomes(load_table_bytes, mutate_bytes(file.getvalue()))) == BOTH_OUTCOMES
+
+
+@pytest.mark.filterwarnings("ignore:column .* is duplicated")
+@pytest.mark.parametrize("file_format", ["sav", "xport", "sas7bdat"])
+def test_statistical_reader_mutated_file_never_crashes(file_format, load_table_bytes, tmp_path):
+    table, _ = make_synthetic_clinic(20)
+    getattr(pyreadstat, f"write_{file_format}")(table, path := tmp_path / "original")
+    assert set(count_outcomes(load_table_bytes, mutate_bytes(path.read_bytes()))) == BOTH_OUTCOMES
 
 
 def test_excel_reader_mutated_sheet_never_crashes(load_table_bytes):

@@ -23,7 +23,7 @@ from barocard.cli import (
     train,
 )
 from barocard.cli.io import print_to_stderr
-from barocard_scoring.errors import BarocardError, describe_crash
+from barocard_scoring.errors import BarocardError, TableWarning, describe_crash
 from barocard_training.errors import TrainingWarning
 
 GC_ALLOCATION_THRESHOLD = 100_000
@@ -99,6 +99,7 @@ def main() -> None:
 
     warnings.simplefilter("ignore")  # another library's warning may quote patient data
     warnings.simplefilter("always", TrainingWarning)
+    warnings.simplefilter("always", TableWarning)
     warnings.showwarning = lambda message, *_, **__: print_to_stderr(f"note: {message}")
 
     try:

@@ -30,7 +30,7 @@ def read_model_table(
     return barocard.read_table(
         path,
         [name for model in models for name in model.columns],
-        declarations=[feature for model in models for feature in model.features],
+        declarations=[item for model in models for item in (*model.features, model.target_feature)],
         image_columns=[name for model in models for name in model.image_columns],
         encoding=encoding,
         decimal=decimal,

@@ -14,7 +14,7 @@ ModelArgument = Annotated[
     ),
 ]
 TableArgument = Annotated[
-    Path, typer.Argument(metavar="TABLE", help="A CSV, TSV, Excel, Parquet or Stata file.")
+    Path, typer.Argument(metavar="TABLE", help="A CSV, Excel, Parquet, SPSS, SAS or Stata file.")
 ]
 RegistryOption = Annotated[
     str | None,

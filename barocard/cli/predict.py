@@ -19,7 +19,7 @@ from barocard_scoring.utils.atomic_io import open_atomic
 MAX_PRINTED_ERRORS = 5
 REJECTED_ROWS_EXIT_STATUS = 1
 
-_NON_CSV_SUFFIXES = (".xlsx", ".xls", ".ods", ".parquet", ".dta")
+_NON_CSV_SUFFIXES = (".xlsx", ".xls", ".ods", ".parquet", ".dta", ".sav", ".sas7bdat", ".xpt")
 
 
 def predict(
@@ -43,7 +43,7 @@ def predict(
     if out and out.suffix.lower() in _NON_CSV_SUFFIXES:
         raise TableError("predict writes CSV: give --out a name that ends in .csv")
     loaded_model = barocard.load(model, registry)
-    reader = open_table(table, loaded_model.columns, encoding, decimal)
+    reader = open_table(table, loaded_model.columns, encoding, decimal, loaded_model.features)
     if out and out.exists() and out.samefile(reader.path):
         raise TableError("--out is the table itself: choose another file")
 
@@ -61,6 +61,7 @@ def predict(
             row_count += chunk.row_count
             rejected_count += len(chunk.errors)
 
+    reader.warn_of_error_values()
     if reader.empty_row_count:
         print_to_stderr(f"note: skipped {reader.empty_row_count:,} empty row(s)")
     if not rejected_count:

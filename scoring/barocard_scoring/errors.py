@@ -35,6 +35,10 @@ class PacsTimeoutError(PacsError):
     """The PACS is too slow."""
 
 
+class TableWarning(UserWarning):
+    """The user should know how a file was read, such as which of its sheets."""
+
+
 def describe_crash(error: BaseException) -> str:
     """Return the type and location of an unexpected error. Its message may quote a value."""
     frames = traceback.extract_tb(error.__traceback__)[-4:]

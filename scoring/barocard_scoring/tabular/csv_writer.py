@@ -63,7 +63,7 @@ def _format_column(cells: pd.Series) -> pa.Array:
         days = _format_scalars(pa.array(cells.dt.total_seconds() / SECONDS_PER_DAY))
         return _concatenate(days, f" {DURATION_UNIT}").fill_null("")
 
-    column = pa.array(cells)
+    column = pa.array(cells.astype("string[pyarrow]") if cells.dtype == object else cells)
     if isinstance(column, pa.ChunkedArray):
         column = column.combine_chunks()
 

@@ -29,16 +29,18 @@ from barocard_scoring.schema.units import (
     get_seconds_per_unit,
     has_fractions_among_percentages,
 )
+from barocard_scoring.tabular.cells import ERROR_VALUE
 from barocard_scoring.tabular.readers.base import FILE_ROW_INDEX
 from barocard_scoring.utils.name_matching import NameIndex, normalize_text, suggest_close_match
-from barocard_scoring.utils.number_text import DecimalSeparator, detect_decimal_separator
+from barocard_scoring.utils.number_text import DecimalSeparator
 
 MAX_LISTED_ROWS = 5
+SHORT_DURATION_UNIT = "min"
 DETECTION_SAMPLE_SIZE = 10_000
 
 # For each decimal separator, the cells that Arrow converts to the same number as `parse_number`.
 _PLAIN_NUMBER_PATTERNS = {
-    ".": r"^-?[0-9]+(\.[0-9]+)?([eE][+-]?[0-9]{1,2})?$",
+    **dict.fromkeys([".", None], r"^-?[0-9]+(\.[0-9]+)?([eE][+-]?[0-9]{1,2})?$"),
     ",": r"^-?[0-9]+(,[0-9]+)?([eE][+-]?[0-9]{1,2})?$",
     "": r"^-?[0-9]+$",
 }
@@ -131,7 +133,8 @@ def parse_numeric_column(
     cells : pandas.Series of shape (n_rows,)
         The cells, of any dtype.
     decimal : {".", ",", ""}, optional
-        The decimal separator of text cells. By default it is detected from the cells.
+        The decimal separator of a file's text cells. By default, as in Python, 1.234 has a decimal
+        point, and 1,234 is invalid. No cell depends on another.
 
     Returns
     -------
@@ -146,9 +149,12 @@ def parse_numeric_column(
         numbers = _convert_durations(cells, column.unit)
     elif _is_boolean(cells) and not column.unknown_codes:
         numbers = np.where(cells.isna(), UNKNOWN, INVALID)
+    elif cells.dtype == object:
+        numbers = _parse_mixed_cells(column, cells, decimal)
     else:
         # float32 also goes through text: widened directly, 49.17 would fall below a cut at 49.17.
-        numbers = _parse_number_strings(column, to_string_array(cells), decimal)
+        is_text = cells.dtype.kind != "f"
+        numbers = _parse_number_strings(column, to_string_array(cells), decimal if is_text else ".")
 
     numbers[np.isinf(numbers)] = INVALID
     apply_unknown_codes(column, numbers)
@@ -159,7 +165,8 @@ def parse_categorical_column(feature: Feature, cells: pd.Series) -> FloatArray:
     """Return each cell's index in `feature.levels`, or `UNKNOWN` or `INVALID`."""
 
     def parse_cell(text: str) -> float:
-        return parse_level_cell(feature, text) if normalize_text(text) else UNKNOWN
+        value = parse_level_cell(feature, text) if normalize_text(text) else UNKNOWN
+        return UNKNOWN if value == INVALID and ERROR_VALUE.fullmatch(text) else value
 
     return _map_dictionary(_to_dictionary_array(cells), parse_cell)
 
@@ -167,7 +174,8 @@ def parse_categorical_column(feature: Feature, cells: pd.Series) -> FloatArray:
 def with_detected_unit(column: Column, cells: pd.Series) -> Column:
     """Return `column` with the unit that its cells carry, unless a unit or category is declared.
 
-    Durations are in days. Text has a unit if its numbers end in the same one, as in `45%`.
+    Durations are in days, or in minutes if all are under a day. Text has a unit if its numbers
+    end in the same one, as in `45%`.
 
     Raises
     ------
@@ -177,7 +185,10 @@ def with_detected_unit(column: Column, cells: pd.Series) -> Column:
     if column.unit or column.levels or column.type == "category":
         return column
     if _is_duration(cells):
-        return column.model_copy(update={"unit": DURATION_UNIT})
+        is_short = cells.abs().max() < pd.Timedelta(days=1)
+        return column.model_copy(
+            update={"unit": SHORT_DURATION_UNIT if is_short else DURATION_UNIT}
+        )
     if cells.dtype.kind not in "OU" or isinstance(cells.dtype, pd.CategoricalDtype):
         return column
 
@@ -196,10 +207,14 @@ def with_detected_unit(column: Column, cells: pd.Series) -> Column:
 
 
 def to_string_array(cells: pd.Series) -> pa.Array:
-    """Convert cells to an Arrow string array, with an empty string for a missing value."""
+    """Convert cells to an Arrow string array. A missing value and a formula's error are empty."""
     if _is_boolean(cells) or isinstance(cells.dtype, pd.CategoricalDtype):
-        return _to_dictionary_array(cells).dictionary_decode()
-    return _convert_to_strings(cells)
+        strings = _to_dictionary_array(cells).dictionary_decode()
+    else:
+        strings = _convert_to_strings(cells)
+    if not pc.starts_with(strings, "#").true_count:
+        return strings
+    return pc.replace_substring_regex(strings, f"^{ERROR_VALUE.pattern}$", "")
 
 
 def get_row_number(index: pd.Index, row_index: int) -> int:
@@ -270,14 +285,30 @@ def _map_dictionary(strings: pa.DictionaryArray, parse_cell: Callable[[str], flo
     return distinct_values.take(indices)
 
 
+def _parse_mixed_cells(
+    column: Column, cells: pd.Series, decimal: DecimalSeparator | None
+) -> FloatArray:
+    """Parse a column of objects. Numbers stay as they are, and `decimal` applies only to text."""
+    objects = cells.to_numpy()
+    is_number = np.array([type(cell) in (int, float, np.float64) for cell in objects], bool)
+    is_text = np.array([isinstance(cell, str) for cell in objects], bool)
+    numbers = np.empty(len(cells))
+    numbers[is_number] = objects[is_number]
+    for mask, separator in ((is_text, decimal), (~is_number & ~is_text, None)):
+        numbers[mask] = _parse_number_strings(column, to_string_array(cells[mask]), separator)
+    return numbers
+
+
 def _parse_number_strings(
     column: Column, strings: pa.Array, decimal: DecimalSeparator | None
 ) -> FloatArray:
     """Convert plain numbers in bulk, and parse each distinct other string in Python."""
     if decimal in (".", None) and (cast_numbers := _try_cast_to_float(strings)) is not None:
         return cast_numbers
-    if decimal is None:
-        decimal = detect_decimal_separator(strings[:DETECTION_SAMPLE_SIZE].to_pylist(), ".")
+
+    def parse_cell(text: str) -> float:
+        python_decimal: DecimalSeparator = "" if "," in text else "."
+        return parse_number_cell(column, text, python_decimal if decimal is None else decimal)
 
     is_plain = pc.match_substring_regex(strings, _PLAIN_NUMBER_PATTERNS[decimal])
     plain_strings = strings.filter(is_plain)
@@ -288,9 +319,7 @@ def _parse_number_strings(
     plain_mask = is_plain.to_numpy(zero_copy_only=False)
     numbers = np.empty(len(strings))
     numbers[plain_mask] = plain_strings.cast(pa.float64()).to_numpy()
-    numbers[~plain_mask] = _map_dictionary(
-        other_strings, lambda text: parse_number_cell(column, text, decimal)
-    )
+    numbers[~plain_mask] = _map_dictionary(other_strings, parse_cell)
     return numbers
 
 

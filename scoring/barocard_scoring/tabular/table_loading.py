@@ -6,7 +6,9 @@ file's decimal separator or directory.
 
 from collections.abc import Collection, Iterable
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -16,9 +18,11 @@ from barocard_scoring.errors import TableError
 from barocard_scoring.schema.columns import Column, Schema
 from barocard_scoring.schema.parsing import NA_TOKENS
 from barocard_scoring.schema.units import split_quantity
+from barocard_scoring.tabular.cells import Cell, Measurement
 from barocard_scoring.tabular.dataframe_parsing import (
     DETECTION_SAMPLE_SIZE,
     format_row_numbers,
+    parse_numeric_column,
     to_string_array,
 )
 from barocard_scoring.tabular.readers import open_table
@@ -36,8 +40,11 @@ FILE_SCHEMA_ATTRIBUTE = "barocard_schema"
 
 MIN_UNITS_CHECK_ROW_COUNT = 5
 UNITS_CHECK_ROW_COUNT = 200
+NUMBER_SAMPLE_SIZE = 100
+MAX_CODE_COUNT = 2  # distinct words that may be unknown codes, however few the numbers are
+MAX_EXACT_INTEGER = 10**15
 
-# Captures the digits on each side of an ambiguous separator, and what follows them.
+# Such a number, with or without a unit.
 _AMBIGUOUS_CELL_PATTERN = rf"^\s*{AMBIGUOUS_NUMBER_PATTERN}(\s*|\s*[%°\pL]\S*\s*)$"
 
 
@@ -70,7 +77,7 @@ def read_table(
     Returns
     -------
     pandas.DataFrame
-        The table, indexed by the file's row numbers.
+        The table, indexed by the file's row numbers. Numbers are numbers, whatever the format.
 
     Raises
     ------
@@ -81,7 +88,7 @@ def read_table(
     --------
     >>> table = read_table("cohort.xlsx", ["mpap"])  # doctest: +SKIP
     """
-    reader = open_table(Path(path), expected_names, encoding, decimal)
+    reader = open_table(Path(path), expected_names, encoding, decimal, declarations)
     return load_table(reader, declarations, image_columns)
 
 
@@ -118,9 +125,14 @@ def load_table(
     verbatim_indices = _find_matching_columns(table, [*categories, *image_columns])
     for column_index in range(table.shape[1]):
         cells = table.iloc[:, column_index]
-        if column_index not in verbatim_indices and isinstance(cells.dtype, pd.StringDtype):
-            table.isetitem(column_index, _disambiguate_numbers(cells, reader.decimal).array)
+        if column_index not in verbatim_indices and cells.dtype.kind == "O":
+            converted: Any = _convert_text_numbers(cells, reader.decimal)  # the stubs lack Series
+            table.isetitem(column_index, converted)
 
+    if reader.declarations:
+        file_schema = Schema(columns=tuple(reader.declarations.values()))
+        table.attrs[FILE_SCHEMA_ATTRIBUTE] = file_schema.to_json()
+    reader.warn_of_error_values()
     return resolve_image_paths(table, image_columns, reader.path.parent)
 
 
@@ -196,41 +208,57 @@ def _is_number(cell: str) -> bool:
     return parse_number(cell) is not None or split_quantity(cell) is not None
 
 
-def _disambiguate_numbers(cells: pd.Series, decimal: DecimalSeparator) -> pd.Series:
-    """Rewrite cells such as `1.234` so that they parse as the file means them, on any subset.
+def _convert_text_numbers(cells: pd.Series, decimal: DecimalSeparator) -> pd.Series:
+    """Return a column of text as numbers, if it holds nothing else, and is no identifier.
 
-    A thousands separator is removed, and a decimal fraction gains a fourth digit.
+    Otherwise only the cells that need `decimal` become numbers, so that any reader gets them right.
     """
     strings = to_string_array(cells)
-    # Without a comma in the column, the default separator is already the point.
-    if decimal == "." and not pc.any(pc.match_substring(strings, ",")).as_py():
+    sample = strings[:DETECTION_SAMPLE_SIZE].unique()[:NUMBER_SAMPLE_SIZE].to_pylist()
+    words = [
+        text for text in sample if casefold_text(text) not in NA_TOKENS and not _is_number(text)
+    ]
+    if len(words) > max(MAX_CODE_COUNT, len(sample) / 2):
         return cells
 
-    is_ambiguous = pc.match_substring_regex(strings, _AMBIGUOUS_CELL_PATTERN)
-    if not is_ambiguous.true_count or not _is_mostly_numeric(strings, is_ambiguous):
-        return cells
+    numbers = parse_numeric_column(Column(name="cells"), cells, decimal)
+    known_numbers = numbers[~np.isnan(numbers)]
+    if not len(known_numbers) or not np.isfinite(known_numbers).all():
+        return _convert_ambiguous_cells(cells, strings, decimal)
+    if (known_numbers % 1).any():
+        return pd.Series(numbers, cells.index, copy=False)
 
-    if not decimal:
-        rows = format_row_numbers(cells.index, is_ambiguous.to_numpy(zero_copy_only=False))
+    # The text of 007 or of a long identifier matters, and so does NA among the levels 0 and 1.
+    blank_count = pc.equal(strings, "").true_count
+    has_na_level = len(known_numbers) + blank_count < len(cells) and known_numbers.max() <= 1
+    has_leading_zero = pc.match_substring_regex(strings, r"^0[0-9]").true_count
+    if has_na_level or has_leading_zero or abs(known_numbers).max() >= MAX_EXACT_INTEGER:
+        return _convert_ambiguous_cells(cells, strings, decimal)
+    is_complete = len(known_numbers) == len(cells)
+    return pd.Series(numbers, cells.index).astype("int64" if is_complete else "Int64")
+
+
+def _convert_ambiguous_cells(
+    cells: pd.Series, strings: pa.Array, decimal: DecimalSeparator
+) -> pd.Series:
+    """Replace text such as `1.234` or `1,234 mg` by the number that the file means."""
+    matches = pc.match_substring_regex(strings, _AMBIGUOUS_CELL_PATTERN)
+    if not matches.true_count:
+        return cells
+    objects = cells.to_numpy(object, copy=True)
+    is_text = np.array([isinstance(cell, str) for cell in objects])
+    is_ambiguous = matches.to_numpy(zero_copy_only=False) & is_text
+    if is_ambiguous.any() and not decimal:
         raise TableError(
-            f"in {rows}, {cells.name} has a number of the form 1,234 or 1.234, which is "
-            "ambiguous in this file: name the decimal separator with --decimal"
+            f"in {format_row_numbers(cells.index, is_ambiguous)}, {cells.name} has a number of the "
+            "form 1,234 or 1.234, which is ambiguous in this file: name the decimal separator with "
+            "`decimal`"
         )
-
-    is_fraction = pc.match_substring(strings, decimal)
-    fractions = pc.replace_substring_regex(strings, _AMBIGUOUS_CELL_PATTERN, r"\1.\20\3")
-    integers = pc.replace_substring_regex(strings, _AMBIGUOUS_CELL_PATTERN, r"\1\2\3")
-    rewritten = pd.arrays.ArrowStringArray(pc.if_else(is_fraction, fractions, integers))
-    return pd.Series(rewritten, cells.index, name=cells.name)
+    objects[is_ambiguous] = [_parse_cell(text, decimal) for text in objects[is_ambiguous]]
+    return pd.Series(objects, cells.index, object)
 
 
-def _is_mostly_numeric(strings: pa.Array, is_ambiguous: pa.BooleanArray) -> bool:
-    """Tell a column of numbers from one of codes or text in which a cell resembles a number."""
-    ambiguous_count = len(strings.filter(is_ambiguous).unique())
-    other_strings = strings.filter(pc.invert(is_ambiguous)).unique()[:DETECTION_SAMPLE_SIZE]
-    other_cells = [cell.strip() for cell in other_strings.to_pylist()]
-    text_count = sum(
-        casefold_text(cell) not in NA_TOKENS and not _is_number(cell) for cell in other_cells
-    )
-    # Up to two distinct words may be unknown codes.
-    return text_count <= 2 or 2 * text_count < ambiguous_count + len(other_cells)
+def _parse_cell(text: str, decimal: DecimalSeparator) -> Cell:
+    if quantity := split_quantity(text):
+        return Measurement(parse_number(quantity.number_text, decimal) or 0, quantity.unit)
+    return parse_number(text, decimal) or text

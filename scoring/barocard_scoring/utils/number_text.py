@@ -9,8 +9,8 @@ from typing import Literal
 # The empty string means that a file does not show which separator it uses.
 DecimalSeparator = Literal[".", ",", ""]
 
-# 1,234 is a thousand or about one. The groups are the digits on each side of the separator.
-AMBIGUOUS_NUMBER_PATTERN = r"([+-]?[1-9][0-9]{0,2})[.,]([0-9]{3})"
+# 1,234 is a thousand or about one.
+AMBIGUOUS_NUMBER_PATTERN = r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}"
 MIN_SEPARATOR_AGREEMENT = 0.9
 
 
@@ -72,19 +72,6 @@ def detect_decimal_separator(cells: Iterable[str], default: DecimalSeparator) ->
 
     separator, count = counts.most_common(1)[0]
     return separator if count >= MIN_SEPARATOR_AGREEMENT * counts.total() else ""
-
-
-def localize_number(text: str, decimal: DecimalSeparator) -> str:
-    """Rewrite a number that has a decimal point, so that it parses the same with `decimal`.
-
-    Examples
-    --------
-    >>> localize_number("1.234", ","), localize_number("1.234", ""), localize_number("1.5", "")
-    ('1,234', '1.2340', '1.5')
-    """
-    if decimal:
-        return text.replace(".", decimal)
-    return f"{text}0" if _AMBIGUOUS_NUMBER.fullmatch(text) else text
 
 
 def round_to_spreadsheet_precision(number: float) -> float:

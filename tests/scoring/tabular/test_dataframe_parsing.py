@@ -127,6 +127,7 @@ def test_parse_numeric_column_duration_is_in_declared_unit(dtype, unit, expected
         (["0.4%", "1.5%", "0.7"], "%"),
         ([f"{number} mmHg" for number in range(20)], "mmHg"),
         (pd.to_timedelta(["36h"]), "days"),
+        (pd.to_timedelta(["6min"]), "min"),
         (["1A", "2A", "3A"], None),
         (["<25%", "25-50%", ">50%", "0%"], None),
         ([*map(str, range(20)), "6 months"], None),
@@ -159,3 +160,22 @@ def test_with_detected_unit_percentages_and_fractions_are_rejected():
 )
 def test_parse_numeric_column_unit_takes_no_digit_from_the_number(unit, cell, expected):
     assert parse_numbers([cell], unit=unit).item() == expected
+
+
+@given(st.lists(st.sampled_from(["1.050", "1,050", "900,5", "900.5", "7", "", 1.05]), min_size=1))
+def test_parse_numeric_column_cell_is_independent_of_other_rows(cells):
+    np.testing.assert_equal(parse_numbers(cells), [parse_numbers([cell]).item() for cell in cells])
+
+
+def test_parse_numeric_column_text_has_decimal_point_as_in_python():
+    assert parse_numbers(["1.050", "1,050", "900,5"]).tolist() == [1.05, INVALID, 900.5]
+
+
+@pytest.mark.parametrize("cell", ["#NULL!", "#DIV/0!", "#VALUE!", "#NAME?", "#N/A", "#WERT!"])
+def test_parse_spreadsheet_error_is_unknown_unless_it_is_a_level(cell):
+    def parse_level(levels):
+        feature = Feature(name="x", type="category", levels=levels)
+        return parse_categorical_column(feature, pd.Series([cell])).item()
+
+    assert np.isnan([parse_numbers([cell]).item(), parse_level(["no", "yes"])]).all()
+    assert parse_level(["no", cell]) == 1

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from barocard import BarocardError
 from barocard_scoring.tabular.dataframe_parsing import parse_dataframe
-from barocard_scoring.tabular.readers import delimited, open_table, row_based
+from barocard_scoring.tabular.readers import delimited, open_table
 from support.table_files import FEATURES, SEX, SIZE, load_content, write_table
 
 
@@ -47,7 +47,7 @@ def test_reader_space_in_name_and_period_after_level_match(tmp_path):
         ),
         pytest.param("size,sex\n1,F\n\n2", "row 4 has 1", id="short_row"),
         pytest.param('size,sex\n1,"F\n2,M\n', "row 2 .* unmatched quote", id="open_quote"),
-        pytest.param("size,sex\n1,é\n".encode("cp1252"), "--encoding", id="encoding"),
+        pytest.param("size,sex\n1,é\n".encode("cp1252"), "`encoding`", id="encoding"),
         pytest.param("size,sex" + ",x" * 10_000, "limit of 10,000 columns", id="too_wide"),
     ],
 )
@@ -75,7 +75,7 @@ def test_reader_unknown_encoding_is_rejected(tmp_path):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
 def test_reader_byte_order_mark_sets_encoding(tmp_path, encoding):
     table = load_content(tmp_path, "\ufeffsize\tsex\r\n1\té\r\n".encode(encoding))
-    assert table.to_dict("list") == {"size": ["1"], "sex": ["é"]}
+    assert table.to_dict("list") == {"size": [1], "sex": ["é"]}
 
 
 def test_reader_header_only_gives_empty_table(tmp_path):
@@ -90,8 +90,9 @@ def test_reader_duplicate_names_are_kept(tmp_path):
 @pytest.mark.parametrize("block_size", [1, 12, 1000])
 def test_reader_any_block_size_keeps_cells_and_row_numbers(tmp_path, monkeypatch, block_size):
     monkeypatch.setattr(delimited, "BLOCK_CHARACTER_COUNT", block_size)
-    monkeypatch.setattr(row_based, "CHUNK_CELL_COUNT", 2)
-    table = load_content(tmp_path, 'Title\nsize,sex\n007,"two\nlines"\n\n1.50, F \n2,NA\n')
+    monkeypatch.setattr(delimited, "CHUNK_CELL_COUNT", 2)
+    content = 'Title\nsize,sex\n007,"two\nlines"\n\n1.50, F \n2,NA\n'
+    table = pd.concat(open_table(write_table(tmp_path, content), ["size"]).iter_chunks())
     assert table.T.to_dict("list") == {3: ["007", "two\nlines"], 5: ["1.50", " F "], 6: ["2", "NA"]}
 
 

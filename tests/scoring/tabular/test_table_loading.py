@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -15,7 +16,7 @@ PATIENT_ROWS = "".join(f"{number},{'FM'[number % 2]},{20 + number}\n" for number
 
 
 def test_load_table_ambiguous_number_needs_decimal_separator(tmp_path):
-    with pytest.raises(BarocardError, match=r"in row 2, size .* ambiguous .* --decimal"):
+    with pytest.raises(BarocardError, match=r"in row 2, size .* ambiguous .* `decimal`"):
         load_content(tmp_path, "size;sex\n1.234;F\n")
 
 
@@ -66,3 +67,20 @@ def test_load_table_units_row_names_cause(tmp_path, first_row):
 def test_load_table_first_patient_with_text_is_not_a_units_row(tmp_path, first_row):
     columns = [Column(name="size", unknown_codes=["declined"])]
     assert len(load_content(tmp_path, f"id,sex,size\n{first_row}\n{PATIENT_ROWS}", columns)) == 13
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["1", "2"], pd.Series([1, 2])),
+        (["1", "NA", "2"], pd.Series([1, None, 2], dtype="Int64")),
+        (["1,5", "1.234", "#DIV/0!"], pd.Series([1.5, 1234, np.nan])),
+        (["007", "7"], pd.Series(["007", "7"], dtype="string")),
+        (["0", "1", "NA"], pd.Series(["0", "1", "NA"], dtype="string")),
+        (["12345678901234567", "1"], pd.Series(["12345678901234567", "1"], dtype="string")),
+    ],
+)
+def test_load_table_text_of_numbers_is_typed_unless_its_form_matters(tmp_path, cells, expected):
+    content = "size;sex\n" + "".join(f"{cell};F\n" for cell in cells)
+    table = load_content(tmp_path, content, decimal=",")
+    pd.testing.assert_series_equal(table["size"], expected, check_index=False, check_names=False)

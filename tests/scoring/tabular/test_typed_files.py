@@ -1,13 +1,15 @@
-"""Parquet and Stata files, whose columns have types."""
+"""Parquet, SPSS, SAS and Stata files, whose columns have types."""
 
 import io
 from decimal import Decimal
 
 import numpy as np
 import pandas as pd
+import pyreadstat
 import pytest
 
-from barocard import BarocardError
+from barocard import BarocardError, read_table, train
+from barocard_scoring.schema.columns import Column
 from barocard_scoring.tabular.dataframe_parsing import parse_dataframe, to_string_array
 from support.table_files import FEATURES, load_content
 
@@ -118,9 +120,10 @@ def test_reader_truncated_file_is_rejected(tmp_path, serialize):
 @pytest.mark.parametrize(
     ("signature", "description"),
     [
-        (b"$FL2@(#) IBM SPSS STATISTICS", "an SPSS file"),
-        (bytes(12) + b"\xc2\xea\x81\x60\xb3\x14\x11\xcf", "a SAS data set"),
-        (b"HEADER RECORD*******LIBRARY HEADER RECORD", "a SAS transport file"),
+        (b'<table border="1">', "an HTML page"),
+        (b"\xef\xbb\xbf\r\n<!DOCTYPE html>", "an HTML page"),
+        ("<html>".encode("utf-16"), "an HTML page"),
+        (b'<?xml version="1.0"?>', "an XML document"),
         (b"\x1f\x8b\x08\x00", "a compressed file, or R data"),
         (b"ARROW1\x00\x00", "a Feather file"),
     ],
@@ -128,3 +131,63 @@ def test_reader_truncated_file_is_rejected(tmp_path, serialize):
 def test_open_table_unsupported_format_is_named(tmp_path, signature, description):
     with pytest.raises(BarocardError, match=f"is {description}, which barocard does not read"):
         load_content(tmp_path, signature + bytes(100))
+
+
+@pytest.mark.parametrize("suffix", ["sav", "por", "sas7bdat", "xport", "dta"])
+def test_statistical_file_gives_its_values(tmp_path, suffix):
+    path = tmp_path / "table"
+    getattr(pyreadstat, f"write_{suffix}")(TABLE.round(2), path)
+    np.testing.assert_allclose(parse_dataframe(FEATURES, read_table(path)), ENCODED_VALUES, 1e-12)
+
+
+def test_spss_declared_missing_values_are_unknown(tmp_path):
+    table = pd.DataFrame({"size": [1.5, 99, 950], "sex": [1.0, 2, 9]})
+    pyreadstat.write_sav(
+        table,
+        tmp_path / "table.sav",
+        variable_value_labels={"sex": {1: "F", 2: "M", 9: "refused"}},
+        missing_ranges={"size": [99, {"lo": 900, "hi": 999}], "sex": [9]},
+    )
+    values = parse_dataframe(FEATURES, read_table(tmp_path / "table.sav"))
+    np.testing.assert_equal(values, [[1.5, np.nan, np.nan], [0, 1, np.nan]])
+
+
+@pytest.mark.parametrize(
+    ("labels", "declaration", "expected"),
+    [
+        ({85: "85 or older"}, None, [3, 85]),
+        ({85: "not asked"}, None, [3, "not asked"]),
+        ({85: "oldest"}, {"limits": [0, 90]}, [3, 85]),
+        ({3: "other", 85: "other"}, None, ["other", "other"]),
+        ({3: "low", 85: "high"}, {"levels": [3, 85]}, [3, 85]),
+        ({3: "low", 85: "high"}, {"levels": ["low", "high"]}, ["low", "high"]),
+    ],
+)
+def test_stata_labeled_code_is_read_as_what_it_means(tmp_path, labels, declaration, expected):
+    path = tmp_path / "table.dta"
+    pyreadstat.write_dta(pd.DataFrame({"x": [3, 85]}), path, variable_value_labels={"x": labels})
+    declarations = [Column(name="x", **declaration)] if declaration else []
+    assert read_table(path, declarations=declarations).x.tolist() == expected
+
+
+def write_labeled_outcome(path, codes, labels):
+    table = pd.DataFrame({"age": np.arange(60) + 20.5, "outcome": np.repeat(codes, 30)})
+    table.loc[[10, 50], "outcome"] = codes[::-1]
+    value_labels = {"outcome": dict(zip(codes, labels, strict=True))}
+    pyreadstat.write_sav(
+        table, path, column_labels={"age": "Age"}, variable_value_labels=value_labels
+    )
+    return path
+
+
+def test_train_labeled_code_1_is_the_positive_class(tmp_path):
+    path = write_labeled_outcome(tmp_path / "table.sav", [0, 1], ["Stable", "Readmitted"])
+    card = train(path, "outcome", n_rules=1).model
+    assert card.target.classes == ("Stable", "Readmitted")
+    assert card.features[0].label == "Age"
+
+
+def test_train_labeled_codes_1_and_2_stop_for_positive(tmp_path):
+    path = write_labeled_outcome(tmp_path / "table.sav", [1, 2], ["Dead", "Alive"])
+    with pytest.raises(BarocardError, match="`positive`"):
+        train(path, "outcome")

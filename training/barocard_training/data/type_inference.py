@@ -14,6 +14,7 @@ from barocard_scoring.schema.columns import Bounds, Column, Feature
 from barocard_scoring.schema.parsing import INVALID, NA_TOKENS, FloatArray
 from barocard_scoring.schema.validation import FeatureValidator
 from barocard_scoring.tabular.dataframe_parsing import (
+    DETECTION_SAMPLE_SIZE,
     format_row_numbers,
     parse_categorical_column,
     parse_numeric_column,
@@ -21,6 +22,7 @@ from barocard_scoring.tabular.dataframe_parsing import (
     with_detected_unit,
 )
 from barocard_scoring.utils.name_matching import casefold_text, normalize_level, normalize_text
+from barocard_scoring.utils.number_text import AMBIGUOUS_NUMBER_PATTERN, detect_decimal_separator
 from barocard_training.data.column_heuristics import (
     are_date_numbers,
     are_dates,
@@ -85,6 +87,7 @@ def infer_feature(column: Column, cells: pd.Series) -> EncodedColumn:
         encoded = _encode_category(column, cells)
     else:
         numeric_column = with_detected_unit(column, cells)
+        _check_decimal_separator(column, cells)
         numbers = parse_numeric_column(numeric_column, cells)
         match column_type or _infer_type(numeric_column, cells, numbers):
             case "binary" if numeric_column == column:  # 0% and 1% stay numbers
@@ -180,6 +183,20 @@ def _get_declared_type(column: Column, cells: pd.Series) -> ColumnType | None:
     return "category"
 
 
+def _check_decimal_separator(column: Column, cells: pd.Series) -> None:
+    """Raise if text with decimal commas also has a number such as 1.234, which is ambiguous."""
+    if cells.dtype.kind != "O":
+        return
+    texts = [cell.strip() for cell in cells.iloc[:DETECTION_SAMPLE_SIZE] if isinstance(cell, str)]
+    if not any("," in text for text in texts) or detect_decimal_separator(texts, ".") != ",":
+        return
+    if any(re.fullmatch(AMBIGUOUS_NUMBER_PATTERN, text) for text in texts):
+        raise TableError(
+            f"{column.name} has decimal commas, and text of the form 1.234 or 1,234: convert the "
+            "column to numbers, or read its file with read_table"
+        )
+
+
 def _has_only_words(column: Column, cells: pd.Series) -> bool:
     """Return whether a few levels without digits make a category, with no need to parse numbers."""
     if cells.dtype.kind != "O":
@@ -219,7 +236,7 @@ def _check_text_column(column: Column, cells: pd.Series, numbers: FloatArray) ->
     number_count = int(np.isfinite(numbers).sum())
     distinct_number_count = len(pd.unique(numbers[np.isfinite(numbers)]))
 
-    if are_dates(texts):
+    if text_count > number_count and are_dates(texts):
         raise UnusableColumnError("holds dates")
     if is_named_identifier(name, len(texts) + distinct_number_count):
         raise UnusableColumnError("looks like an identifier")

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from barocard_scoring.errors import TableError
+from barocard_scoring.schema.columns import Column
 from barocard_scoring.tabular.readers.base import TableReader
 from barocard_scoring.tabular.readers.file_formats import detect_file_format
 from barocard_scoring.utils.number_text import DecimalSeparator
@@ -15,8 +16,9 @@ def open_table(
     expected_names: Collection[str],
     encoding: str = "utf-8",
     decimal: DecimalSeparator | None = None,
+    declarations: Collection[Column] = (),
 ) -> TableReader:
-    """Open delimited text, a workbook, Parquet or Stata, according to the file's first bytes.
+    """Open a table file with the reader that its first bytes call for.
 
     Parameters
     ----------
@@ -28,6 +30,8 @@ def open_table(
         The encoding of a text file that has no byte-order mark.
     decimal : {".", ","}, optional
         The decimal separator of text cells. By default it is detected from the first rows.
+    declarations : collection of Column, optional
+        A schema's or a model's columns, which say whether a labeled code is read as its label.
 
     Raises
     ------
@@ -44,21 +48,21 @@ def open_table(
 
     match file_format:
         case "workbook":
-            from barocard_scoring.tabular.readers.excel import ExcelReader
+            from barocard_scoring.tabular.readers.workbooks.reader import WorkbookReader
 
-            return ExcelReader(path, expected_names, sheet_name, decimal)
+            return WorkbookReader(path, expected_names, sheet_name, decimal)
         case "parquet":
             from barocard_scoring.tabular.readers.parquet import ParquetReader
 
             return ParquetReader(path, expected_names, decimal)
-        case "stata":
-            from barocard_scoring.tabular.readers.stata import StataReader
-
-            return StataReader(path, decimal)
         case "text":
             from barocard_scoring.tabular.readers.delimited import DelimitedReader
 
             return DelimitedReader(path, expected_names, encoding, decimal)
+        case _:
+            from barocard_scoring.tabular.readers.statistical import StatisticalReader
+
+            return StatisticalReader(path, file_format, declarations, encoding, decimal)
 
 
 def _split_sheet_name(path: Path) -> tuple[Path, str]:

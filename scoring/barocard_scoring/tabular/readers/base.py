@@ -1,5 +1,6 @@
 """The interface of all table readers."""
 
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
@@ -9,7 +10,8 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import ArrayLike
 
-from barocard_scoring.errors import TableError
+from barocard_scoring.errors import TableError, TableWarning
+from barocard_scoring.schema.columns import Column
 from barocard_scoring.utils.number_text import DecimalSeparator
 
 MAX_COLUMNS = 10_000
@@ -34,6 +36,10 @@ class TableReader(ABC):
         The decimal separator of text cells. It is empty if the file does not show it.
     empty_row_count : int
         The number of empty rows that `iter_chunks` has skipped.
+    error_value_count : int
+        The number of a spreadsheet's error values, such as #DIV/0!, in the rows read so far.
+    declarations : dict of str to Column
+        What the file itself declares of its columns.
     index_names : list of str
         The columns that the file marks as row labels, except those that the caller expects.
     """
@@ -46,28 +52,51 @@ class TableReader(ABC):
         self.path = path
         self.header = header
         self.empty_row_count = 0
+        self.error_value_count = 0
+        self.declarations: dict[str, Column] = {}
         self.index_names: list[str] = []
 
     @abstractmethod
     def iter_chunks(self) -> Iterator[pd.DataFrame]:
         """Yield at least one DataFrame, each of a few megabytes and indexed by `FILE_ROW_INDEX`.
 
-        A file's boolean, numeric and duration columns keep their type. All other columns are
-        strings, with an empty string for a blank cell.
+        A file's boolean, numeric and duration columns keep their type, and so does each cell of
+        a column with several types. Text has an empty string for a blank cell.
         """
 
     def check_columns(self, names: Collection[str] | None = None) -> None:  # noqa: B027
         """Raise `TableError` if the file lacks the values of cells in these columns, or in any."""
 
+    def warn_of_error_values(self) -> None:
+        """Report the error values, once every row is read."""
+        if count := self.error_value_count:
+            warn_table(f"{count:,} cell(s) hold a spreadsheet's error value, read as unknown")
+
+    def _split_into_chunks(
+        self, row_numbers: Sequence[int], columns: Sequence[pd.Series]
+    ) -> Iterator[pd.DataFrame]:
+        """Yield the chunks of a table that is in memory."""
+        chunk_size = 1 + CHUNK_CELL_COUNT // len(self.header)
+        for start in range(0, max(len(row_numbers), 1), chunk_size):
+            rows = slice(start, start + chunk_size)
+            yield self._build_chunk(row_numbers[rows], [cells.iloc[rows] for cells in columns])
+
     def _build_chunk(
         self, row_numbers: ArrayLike, columns: Sequence[pa.Array | pd.Series]
     ) -> pd.DataFrame:
         """Assemble a chunk from Arrow string arrays and typed Series."""
+        index = pd.Index(np.asarray(row_numbers, np.int64), name=FILE_ROW_INDEX)
         arrays = [
-            column.array if isinstance(column, pd.Series) else pd.arrays.ArrowStringArray(column)
+            column.set_axis(index)
+            if isinstance(column, pd.Series)
+            else pd.arrays.ArrowStringArray(column)
             for column in columns
         ]
-        index = pd.Index(np.asarray(row_numbers, np.int64), name=FILE_ROW_INDEX)
         chunk = pd.DataFrame(dict(enumerate(arrays)), index=index, copy=False)
         chunk.columns = pd.Index(self.header)
         return chunk
+
+
+def warn_table(message: str) -> None:
+    """Issue a `TableWarning`, which the command line prints to standard error."""
+    warnings.warn(message, TableWarning, stacklevel=2)

@@ -21,10 +21,12 @@ import pyarrow.csv
 from numpy.typing import NDArray
 
 from barocard_scoring.errors import TableError
-from barocard_scoring.tabular.readers.row_based import (
+from barocard_scoring.tabular.cells import ERROR_VALUE
+from barocard_scoring.tabular.readers.base import CHUNK_CELL_COUNT, SAMPLE_CELL_COUNT, TableReader
+from barocard_scoring.tabular.readers.header import (
+    MAX_HEADER_ROW_NUMBER,
     HeaderScore,
     NumberedRow,
-    RowBasedReader,
     find_header,
 )
 from barocard_scoring.utils.number_text import DecimalSeparator, detect_decimal_separator
@@ -40,7 +42,7 @@ _BYTE_ORDER_MARKS = {
 }
 
 
-class DelimitedReader(RowBasedReader):
+class DelimitedReader(TableReader):
     """Reads delimited text in blocks. See `open_table` for the parameters."""
 
     def __init__(
@@ -64,23 +66,33 @@ class DelimitedReader(RowBasedReader):
         self._delimiter = max(scores, key=scores.__getitem__)
 
         header = headers[self._delimiter]
-        later_names = header.cells[1:] if header else []
+        if not header:
+            raise TableError(f"{path} has no header in its first {MAX_HEADER_ROW_NUMBER} rows")
+        self._header_row_number = header.row_number
+        later_names = header.cells[1:]
         self._is_padded = bool(later_names) and all(name.startswith(" ") for name in later_names)
-        super().__init__(path, header)
+
+        rows = (cells for _, cells in islice(self._iter_rows(), header.row_number - 1, None))
+        super().__init__(path, next(rows))
+        sample_rows = list(islice(rows, SAMPLE_CELL_COUNT // len(self.header)))
+        used_width = max(map(_count_used_cells, [self.header, *sample_rows]))
+        del self.header[used_width:]
 
         # With commas as delimiters, numbers have a point. Otherwise 1.234 may be a thousand.
         default_decimal: DecimalSeparator = "." if self._delimiter == "," else ""
-        sample_cells = chain.from_iterable(self._sample_rows)
+        sample_cells = chain.from_iterable(sample_rows)
         self.decimal = decimal or detect_decimal_separator(sample_cells, default_decimal)
 
     def iter_chunks(self) -> Iterator[pd.DataFrame]:
-        self.empty_row_count = 0
+        self.empty_row_count = self.error_value_count = 0
         with self._open() as file:
             for _ in islice(self._parse_lines(file, 1), self._header_row_number):
                 pass
 
             next_row_number = self._header_row_number + 1
             while block := file.read(BLOCK_CHARACTER_COUNT) + file.readline():
+                if "#" in block:
+                    self.error_value_count += len(ERROR_VALUE.findall(block))
                 if (table := self._parse_block_with_arrow(block)) is not None:
                     yield self._build_arrow_chunk(table, next_row_number)
                     next_row_number += len(table)
@@ -114,7 +126,7 @@ class DelimitedReader(RowBasedReader):
         except UnicodeError:
             raise TableError(
                 f"{self.path} is not {self._encoding} text: save it as 'CSV UTF-8', or name its "
-                "encoding with --encoding, such as cp1252"
+                "encoding with `encoding`, such as cp1252"
             ) from None
 
     def _parse_lines(self, lines: Iterable[str], first_row_number: int) -> Iterator[NumberedRow]:
@@ -175,6 +187,52 @@ class DelimitedReader(RowBasedReader):
             row_numbers = np.delete(row_numbers, empty_indices)
             table = table.take(row_numbers - first_row_number)
         return self._build_chunk(row_numbers, table.columns)
+
+    def _iter_row_chunks(self, rows: Iterable[NumberedRow]) -> Iterator[pd.DataFrame]:
+        """Yield at least one chunk, without the empty rows."""
+        column_count = len(self.header)
+        row_numbers: list[int] = []
+        flat_cells: list[str] = []
+        for row_number, cells in rows:
+            if not any(map(str.strip, cells)):
+                self.empty_row_count += 1
+                continue
+
+            if len(flat_cells) >= CHUNK_CELL_COUNT:
+                yield self._build_string_chunk(row_numbers, flat_cells)
+                row_numbers, flat_cells = [], []
+            row_numbers.append(row_number)
+            flat_cells += cells if len(cells) == column_count else self._pad_row(row_number, cells)
+        yield self._build_string_chunk(row_numbers, flat_cells)
+
+    def _pad_row(self, row_number: int, cells: list[str]) -> list[str]:
+        """Add or drop blank cells after the last named column. Any other mismatch is an error."""
+        column_count = len(self.header)
+        is_too_short = len(cells) < _count_used_cells(self.header)
+        is_too_long = _count_used_cells(cells) > column_count
+        if is_too_short or is_too_long:
+            raise TableError(
+                f"the header in row {self._header_row_number} of {self.path} has {column_count} "
+                f"cells, but row {row_number} has {len(cells)}: check its delimiters and quotes"
+            )
+        return [*cells, *[""] * column_count][:column_count]
+
+    def _build_string_chunk(self, row_numbers: list[int], flat_cells: list[str]) -> pd.DataFrame:
+        column_count = len(self.header)
+        strings = pa.array(flat_cells, pa.large_string())
+        columns = [
+            strings.take(np.arange(column_index, len(flat_cells), column_count))
+            for column_index in range(column_count)
+        ]
+        return self._build_chunk(row_numbers, columns)
+
+
+def _count_used_cells(cells: list[str]) -> int:
+    """Count the cells up to the last one that is not blank."""
+    count = len(cells)
+    while count and not cells[count - 1].strip():
+        count -= 1
+    return count
 
 
 def _read_byte_order_mark(path: Path) -> str | None:

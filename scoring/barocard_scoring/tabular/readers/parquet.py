@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from decimal import Decimal
 from itertools import islice
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from barocard_scoring.errors import TableError
+from barocard_scoring.tabular.cells import Cell, build_column
 from barocard_scoring.tabular.readers.base import (
     CHUNK_CELL_COUNT,
     SAMPLE_CELL_COUNT,
@@ -20,7 +22,6 @@ from barocard_scoring.utils.name_matching import normalize_name
 from barocard_scoring.utils.number_text import (
     DecimalSeparator,
     detect_decimal_separator,
-    localize_number,
 )
 
 # Without these, a column with nulls would become objects, or floats that round long identifiers.
@@ -90,6 +91,11 @@ class ParquetReader(TableReader):
             )
         if column.type in _FLOAT_TYPES or pa.types.is_duration(column.type):
             return column.to_pandas()
+        if pa.types.is_decimal(column.type) or pa.types.is_float16(column.type):
+            numbers = column.to_pylist()
+            return build_column([_convert_number(number) for number in numbers])
+        if pa.types.is_time(column.type):
+            return build_column(column.to_pylist())
 
         try:
             strings = column.cast(pa.large_string())
@@ -97,12 +103,14 @@ class ParquetReader(TableReader):
             cells = [None if cell is None else str(cell) for cell in column.to_pylist()]
             strings = pa.array(cells, pa.large_string())
 
-        strings = strings.fill_null("")
-        is_number = pa.types.is_decimal(column.type) or pa.types.is_float16(column.type)
-        if is_number and self.decimal != ".":
-            numbers = [localize_number(text, self.decimal) for text in strings.to_pylist()]
-            return pa.array(numbers, pa.large_string())
-        return strings
+        return strings.fill_null("")
+
+
+def _convert_number(number: Decimal | float | None) -> Cell:
+    """Return the nearest float, or the exact integer: it may be a long identifier."""
+    if number is None:
+        return None
+    return int(number) if float(number).is_integer() else float(number)
 
 
 def _is_text(data_type: pa.DataType) -> bool:

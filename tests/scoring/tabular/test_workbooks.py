@@ -1,15 +1,19 @@
 import io
 import zipfile
-from datetime import timedelta
+from datetime import date, time, timedelta
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
 import xlwt
 
-from barocard import BarocardError
-from barocard_scoring.tabular.dataframe_parsing import parse_dataframe
+from barocard import BarocardError, train
+from barocard_scoring.errors import TableWarning
+from barocard_scoring.tabular.dataframe_parsing import parse_dataframe, to_string_array
 from barocard_scoring.tabular.readers import open_table
+from barocard_scoring.tabular.readers.workbooks.xlsb import XlsbWorkbook
+from barocard_scoring.tabular.readers.workbooks.xlsx import XlsxWorkbook
 from support.table_files import (
     FEATURES,
     load_content,
@@ -33,6 +37,11 @@ def replace_in_parts(content, replacements):
         for name, part in parts.items():
             target.writestr(name, part)
     return output.getvalue()
+
+
+def read_texts(directory, content):
+    table = load_content(directory, content)
+    return {name: to_string_array(cells).to_pylist() for name, cells in table.items()}
 
 
 def test_reader_several_sheets_selects_one_with_columns(tmp_path):
@@ -92,14 +101,14 @@ def test_reader_truncated_file_is_rejected(tmp_path):
     ],
 )
 def test_reader_percent_format_scales_only_its_cell(tmp_path, number_format, expected):
-    rows = [[], [None, "size", "sex"], [None, 0.545, "F"], [None, 48, "M"]]
+    rows = [[], [None, "size", "sex"], [None, 0.545, "F"], [None, 48.5, "M"]]
     content = make_workbook(rows, number_formats={"B3": number_format})
-    assert load_content(tmp_path, content)["size"].tolist() == [expected, "48"]
+    assert read_texts(tmp_path, content)["size"] == [expected, "48.5"]
 
 
-def test_reader_duration_is_in_days(tmp_path):
+def test_reader_duration_keeps_its_type(tmp_path):
     content = make_workbook([["size", "sex"], [timedelta(hours=36), "F"]])
-    assert load_content(tmp_path, content)["size"].tolist() == ["1.5 days"]
+    assert load_content(tmp_path, content)["size"].tolist() == [timedelta(hours=36)]
 
 
 @pytest.mark.parametrize("first_id", [1_234_567_890_123_451, 9_876_543_210_123_451])
@@ -108,7 +117,7 @@ def test_reader_16_digit_integers_stay_distinct(tmp_path, first_id):
     content = replace_in_parts(
         content, {b">111<": b">%d<" % first_id, b">222<": b">%d<" % (first_id + 1)}
     )
-    assert load_content(tmp_path, content)["size"].tolist() == [str(first_id), str(first_id + 1)]
+    assert read_texts(tmp_path, content)["size"] == [str(first_id), str(first_id + 1)]
 
 
 def test_reader_vertical_merge_fills_its_rows_only(tmp_path):
@@ -120,7 +129,7 @@ def test_reader_vertical_merge_fills_its_rows_only(tmp_path):
 def test_reader_horizontal_merge_fills_number_but_not_note(tmp_path):
     rows = [["size", "other"], [7, None], ["Source: the clinic", None]]
     table = load_content(tmp_path, make_workbook(rows, ["A2:B2", "A3:B3"]))
-    assert table.other.tolist() == ["7", ""]
+    assert table.other.tolist() == [7, pd.NA]
 
 
 @pytest.mark.parametrize(
@@ -132,7 +141,7 @@ def test_reader_horizontal_merge_fills_number_but_not_note(tmp_path):
 )
 def test_reader_merged_header_adds_no_data_row(tmp_path, header_rows, merged_ranges):
     table = load_content(tmp_path, make_workbook([*header_rows, ["F", 1, 2]], merged_ranges))
-    assert table.to_dict("list") == {"sex": ["F"], "size": ["1"], "other": ["2"]}
+    assert table.to_dict("list") == {"sex": ["F"], "size": [1], "other": [2]}
 
 
 @pytest.mark.parametrize("stored_result", [b"<v/>", b"", b"<v>0</v>"])
@@ -152,7 +161,7 @@ def test_reader_uncalculated_formula_names_row_and_column(tmp_path, stored_resul
 )
 def test_reader_calculated_formula_gives_its_result(tmp_path, replacements, expected):
     content = replace_in_parts(make_workbook(FORMULA_ROWS), replacements)
-    assert load_content(tmp_path, content)["size"].tolist() == ["1", expected]
+    assert read_texts(tmp_path, content)["size"] == ["1", expected]
 
 
 def test_reader_uncalculated_formula_in_unused_column_is_accepted(tmp_path):
@@ -171,8 +180,7 @@ def test_reader_xls_applies_merges_and_percent_formats(tmp_path):
     sheet.write(3, 2, 48)
     workbook.save(file := io.BytesIO())
 
-    table = load_content(tmp_path, file.getvalue())
-    assert table.to_dict("list") == {"sex": ["F", "F"], "size": ["54%", "48"]}
+    assert read_texts(tmp_path, file.getvalue()) == {"sex": ["F", "F"], "size": ["54%", "48"]}
 
 
 ODS_CONTENT = """<office:document-content
@@ -209,11 +217,108 @@ def test_reader_ods_applies_merges_and_percentages(tmp_path):
     number_cell = '<table:table-cell office:value-type="float" office:value="48"/>'
     content = make_ods(merged_cell + percent_cell, "<table:covered-table-cell/>" + number_cell)
 
-    table = load_content(tmp_path, content)
-    assert table.to_dict("list") == {"sex": ["F", "F"], "size": ["54%", "48"]}
+    assert read_texts(tmp_path, content) == {"sex": ["F", "F"], "size": ["54%", "48"]}
 
 
 def test_reader_ods_uncalculated_formula_names_row_and_column(tmp_path):
     content = make_ods(make_ods_text_cell("F") + '<table:table-cell table:formula="of:=1+1"/>')
     with pytest.raises(BarocardError, match=r"in row 4 .* size is a formula with no stored value"):
         load_content(tmp_path, content)
+
+
+def make_hiding_xlsx():
+    workbook = openpyxl.Workbook()
+    for sheet, size in ((workbook.active, 1), (workbook.create_sheet("data"), 2)):
+        for row in (["size", "sex"], [size, "F"], ["#DIV/0!", "M"]):
+            sheet.append(row)
+    workbook.active.title, workbook.active = "old", 1
+    workbook["old"].sheet_state = "hidden"
+    workbook["data"].row_dimensions[2].hidden = True
+    workbook.save(file := io.BytesIO())
+    return file.getvalue()
+
+
+def make_hiding_xls():
+    workbook = xlwt.Workbook()
+    for name, size in (("old", 1), ("data", 2)):
+        sheet = workbook.add_sheet(name)
+        for row_index, (first, second) in enumerate([("size", "sex"), (size, "F")]):
+            sheet.write(row_index, 0, first)
+            sheet.write(row_index, 1, second)
+        sheet.row(2).set_cell_error(0, "#DIV/0!")
+        sheet.write(2, 1, "M")
+        sheet.row(1).hidden, sheet.visibility = True, int(name == "old")
+    workbook.save(file := io.BytesIO())
+    return file.getvalue()
+
+
+def make_hiding_ods():
+    def make_table(name, size):
+        rows = [
+            ("", make_ods_text_cell("size") + make_ods_text_cell("sex")),
+            (
+                'table:visibility="filter"',
+                f'<table:table-cell office:value-type="float" office:value="{size}"/>',
+            ),
+            ("", make_ods_text_cell("#DIV/0!") + make_ods_text_cell("M")),
+        ]
+        content = "".join(
+            f"<table:table-row {state}>{row}</table:table-row>" for state, row in rows
+        )
+        return f'<table:table table:name="{name}" table:style-name="{name}">{content}</table:table>'
+
+    style = (
+        '<style:style xmlns:style="urn:oasis:names:tc:opendocument:xmlns:style:1.0" '
+        'style:name="old"><style:table-properties table:display="false"/></style:style>'
+    )
+    placeholder = '<table:table table:name="data">{rows}</table:table>'
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+        tables = style + make_table("old", 1) + make_table("data", 2)
+        archive.writestr("content.xml", ODS_CONTENT.replace(placeholder, tables))
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("make_content", [make_hiding_xlsx, make_hiding_xls, make_hiding_ods])
+def test_reader_skips_hidden_sheet_and_notes_hidden_rows_and_errors(tmp_path, make_content):
+    with pytest.warns(TableWarning) as caught:
+        table = load_content(tmp_path, make_content())
+    assert table["size"].tolist() == [2, pd.NA]
+    assert [str(warning.message) for warning in caught] == [
+        "read the sheet 'data', including its 1 hidden rows",
+        "1 cell(s) hold a spreadsheet's error value, read as unknown",
+    ]
+
+
+def test_reader_hidden_sheet_is_read_by_name(tmp_path):
+    path = write_table(tmp_path, make_hiding_xlsx())
+    assert (
+        next(open_table(path.with_name(f"{path.name}#old"), ["size"]).iter_chunks()).iloc[0, 0] == 1
+    )
+
+
+def test_calamine_gives_cells_of_openpyxl():
+    """No library writes .xlsb, so its class reads an .xlsx here."""
+    rows = [[], [None, "size", "sex"], [None, 0.1 + 0.2, True], [None, 3, "#REF!"], [time(0, 6)]]
+    content = make_workbook(rows, ["B4:B5"])
+    actual, expected = (
+        workbook_class(io.BytesIO(content)).read_sheet("Sheet")
+        for workbook_class in (XlsbWorkbook, XlsxWorkbook)
+    )
+    assert list(filter(None, actual.rows.values())) == list(filter(None, expected.rows.values()))
+    assert actual.merged_ranges == expected.merged_ranges
+
+
+def test_train_date_among_numbers_names_its_row(tmp_path):
+    rows = [["size", "y"], *([20 + index, index % 7] for index in range(30))]
+    rows[5][0] = date(2024, 5, 4)
+    with pytest.raises(BarocardError, match="size holds numbers, but text in row 6"):
+        train(write_table(tmp_path, make_workbook(rows)), "y")
+
+
+def test_train_minutes_and_seconds_are_a_duration(tmp_path):
+    rows = [
+        ["walk", "y"],
+        *([time(0, index, 30), index / 4 + 3 * (index % 3)] for index in range(40)),
+    ]
+    [feature] = train(write_table(tmp_path, make_workbook(rows)), "y").model.features
+    assert (feature.unit, feature.seen) == ("min", (0.5, 39.5))
