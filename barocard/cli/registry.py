@@ -1,5 +1,6 @@
 """The registry's commands."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -107,12 +108,27 @@ def recover_history(
     registry: RegistryOption = None,
     json: JsonOption = False,
 ) -> None:
-    """Accept a history that has shrunk or forked, as after restoring a backup."""
-    history = barocard.Registry(registry).recover(name, reason=reason)
+    """Accept a history that has shrunk or forked, as after a restore, and list what it lost."""
+    client = barocard.Registry(registry)
+    lost = client.find_lost_events(name)
+    history = client.recover(name, reason=reason)
 
     lines = [f"The history of {name} is accepted"]
     lines += [f"{name}@{number} is {alias}" for alias, number in history.aliases.items()]
-    print_result("\n".join(lines), {"model": name, "aliases": history.aliases}, json)
+    if lost.events:
+        lines += ["", "These changes were lost. Repeat those that still apply:"]
+        lines.append(_format_events(name, lost.events))
+    if not lost.is_complete:
+        lines.append("Other changes were lost that no checkpoint holds.")
+    elif not lost.events:
+        lines.append("Neither your checkpoints nor BAROCARD_REGISTRY_CACHE show a lost change.")
+    fields = {
+        "model": name,
+        "aliases": history.aliases,
+        "lost": [event.model_dump(mode="json") for event in lost.events],
+        "lost_is_complete": lost.is_complete,
+    }
+    print_result("\n".join(lines), fields, json)
 
 
 def list_versions(
@@ -152,10 +168,8 @@ def show_history(
     if not history.events:
         history.check_has_versions()
 
-    header = ["time (UTC)", "by", "action", "version", "alias", "reason"]
-    rows = [_format_event(name, event) for event in history.events]
     entries = [event.model_dump(mode="json") for event in history.events]
-    print_result(_format_table(header, rows), entries, json)
+    print_result(_format_events(name, history.events), entries, json)
 
 
 def diff_models(
@@ -209,6 +223,11 @@ def _print_versions(histories: list[History], as_json: bool) -> None:
 
     header = ["version", "published (UTC)", "SHA-256", "aliases"]
     print_result(_format_table(header, rows), entries, as_json)
+
+
+def _format_events(name: str, events: Sequence[RegistryEvent]) -> str:
+    header = ["time (UTC)", "by", "action", "version", "alias", "reason"]
+    return _format_table(header, [_format_event(name, event) for event in events])
 
 
 def _format_event(name: str, event: RegistryEvent) -> list[str]:

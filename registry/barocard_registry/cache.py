@@ -5,33 +5,21 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from barocard_registry.cache_index import INDEX_KEY, CacheIndex, open_cache_store, read_cache_index
 from barocard_registry.errors import RegistryError, StoreError
-from barocard_registry.history import History, ModelVersion, RegistryEvent
+from barocard_registry.history import History, ModelVersion
 from barocard_registry.model_files import download_model, get_file_key, read_file
 from barocard_registry.object_store import ObjectStore
 from barocard_registry.registry import Registry
-from barocard_scoring.errors import BarocardError
 from barocard_scoring.models.loading import AnyModel
-from barocard_scoring.utils.frozen_model import FrozenModel
 
 DEFAULT_MAX_AGE_SECONDS = 24 * 3600
 REFRESH_INTERVAL_SECONDS = 60
 
-# The cache deletes files, and the directory that the user names may hold others.
-_SUBDIRECTORY = "barocard-registry-cache"
-_INDEX_KEY = "index.json"
-
-
-class _CacheIndex(FrozenModel):
-    location: str
-    verified_at: float
-    """The Unix time at which the registry last had these events."""
-    events: dict[str, tuple[RegistryEvent, ...]]
-
 
 @dataclass(frozen=True)
 class CachedRegistry:
-    """The cached state of a registry, with the read methods of `Registry`."""
+    """The cached state of a registry."""
 
     store: ObjectStore
     histories: Mapping[str, History]
@@ -41,14 +29,6 @@ class CachedRegistry:
     def age_seconds(self) -> float:
         """The time since the cache last matched the registry."""
         return time.time() - self.verified_at
-
-    def names(self) -> list[str]:
-        """List the cached models, in alphabetical order."""
-        return sorted(self.histories)
-
-    def history(self, name: str) -> History:
-        """Return a model's cached history, which is empty if the model is not cached."""
-        return self.histories.get(name, History(name))
 
     def load(self, version: ModelVersion) -> AnyModel:
         """Load a version that had an alias, and verify its checksums."""
@@ -74,7 +54,7 @@ class RegistryCache:
         registry: Registry,
         max_age_seconds: float = DEFAULT_MAX_AGE_SECONDS,
     ) -> None:
-        self._store = ObjectStore(Path(directory, _SUBDIRECTORY), "registry cache")
+        self._store = open_cache_store(directory)
         self._source = ObjectStore(registry.location)
         self._max_age_seconds = max_age_seconds
         self._saved_histories: Mapping[str, History] = {}
@@ -98,8 +78,8 @@ class RegistryCache:
 
         # The index goes first: after a failure, a missing file is safer than an outdated alias.
         events = {name: history.events for name, history in histories.items()}
-        index = _CacheIndex(location=self._source.location, verified_at=time.time(), events=events)
-        self._store.write(_INDEX_KEY, index.model_dump_json(exclude_defaults=True).encode())
+        index = CacheIndex(location=self._source.location, verified_at=time.time(), events=events)
+        self._store.write(INDEX_KEY, index.model_dump_json(exclude_defaults=True).encode())
 
         required_keys = set()
         for history in histories.values():
@@ -113,21 +93,20 @@ class RegistryCache:
         cached = self._read_at_any_age()
         return cached if cached and cached.age_seconds <= self._max_age_seconds else None
 
-    def has_models(self) -> bool:
-        """Check whether the cache holds a model of this registry, at any age."""
+    def read_histories(self) -> Mapping[str, History]:
+        """Return the cached histories at any age, which show what the registry once held."""
         cached = self._read_at_any_age()
-        return bool(cached and cached.histories)
+        return cached.histories if cached else {}
 
     def _read_at_any_age(self) -> CachedRegistry | None:
+        index = read_cache_index(self._store, self._source.location)
+        if index is None:
+            return None
         try:
-            index = _CacheIndex.from_json(self._store.read(_INDEX_KEY) or b"", _INDEX_KEY)
             histories = {
                 name: History(name).apply_events(events) for name, events in index.events.items()
             }
-        except BarocardError:
-            return None
-
-        if index.location != self._source.location:
+        except RegistryError:
             return None
         return CachedRegistry(self._store, histories, index.verified_at)
 

@@ -1,21 +1,25 @@
 """Records of how far each history has reached, which reveal a truncated or forked history.
 
-A truncated log is still a valid log, so the evidence must be kept outside it. There are two copies:
-one in the registry, for every reader, and one in the user's data directory, which survives a
-restore of the whole registry from a backup.
+A truncated log is still a valid log, so the evidence must be kept outside it. One copy is in the
+registry, for every reader. Two survive a restore of the whole registry from a backup: one in the
+user's data directory, and the servers' cache, where `BAROCARD_REGISTRY_CACHE` names it.
 """
 
+import os
 from contextlib import suppress
 from datetime import datetime
 from hashlib import sha256
 from typing import NamedTuple, Self
 
+from barocard_registry.cache_index import CACHE_VARIABLE, open_cache_store, read_cache_index
 from barocard_registry.errors import HistoryConflictError, StoreError
-from barocard_registry.history import Checksum, History
+from barocard_registry.history import Checksum, History, RegistryEvent
 from barocard_registry.object_store import ObjectStore, open_user_store
 from barocard_registry.reference import PRODUCTION
 from barocard_scoring.errors import ModelError
 from barocard_scoring.utils.frozen_model import FrozenModel
+
+RECENT_EVENT_COUNT = 100
 
 _PREFIX = "checkpoints"
 
@@ -28,6 +32,8 @@ class Checkpoint(FrozenModel):
     first_event_time: datetime
     latest_event_time: datetime
     last_version_number: int
+    recent_events: tuple[RegistryEvent, ...] = ()
+    """The last events, so that a recovery can list those that were lost."""
 
     @classmethod
     def from_history(cls, history: History) -> Self:
@@ -38,14 +44,22 @@ class Checkpoint(FrozenModel):
             first_event_time=history.events[0].time,
             latest_event_time=max(event.time for event in history.events),
             last_version_number=history.last_version_number,
+            recent_events=history.events[-RECENT_EVENT_COUNT:],
         )
 
-    def verify(self, history: History) -> None:
-        """Raise HistoryConflictError unless `history` extends this one, or was recovered since."""
-        if history.compute_digest(self.event_count) == self.digest:
-            return
+    def has_same_origin(self, history: History) -> bool:
+        """With another first event, `history` is of a new registry at the same location."""
+        return bool(history.events) and history.events[0].time == self.first_event_time
+
+    def agrees_with(self, history: History) -> bool:
+        """Return whether `history` extends this one, or was recovered since."""
         recoveries = (event for event in history.events if event.action == "recover")
-        if any(event.time > self.latest_event_time for event in recoveries):
+        is_recovered = any(event.time > self.latest_event_time for event in recoveries)
+        return is_recovered or history.compute_digest(self.event_count) == self.digest
+
+    def verify(self, history: History) -> None:
+        """Raise HistoryConflictError unless this checkpoint agrees with `history`."""
+        if self.agrees_with(history):
             return
 
         name = history.name
@@ -63,19 +77,48 @@ class Checkpoint(FrozenModel):
 
 
 class SavedCheckpoints(NamedTuple):
-    """A model's two checkpoints. None means that one is absent or corrupt."""
+    """A model's checkpoints. None means that one is absent or corrupt."""
 
     shared: Checkpoint | None
     local: Checkpoint | None
+    cached: Checkpoint | None
 
     def select(self, history: History) -> list[Checkpoint]:
         """Return the checkpoints that apply to `history`."""
-        checkpoints = [self.shared] if self.shared else []
-        # With another first event, the local one is of an earlier registry at the same location.
-        first_event_time = history.events[0].time if history.events else None
-        if self.local and self.local.first_event_time == first_event_time:
-            checkpoints.append(self.local)
-        return checkpoints
+        outside = filter(None, (self.local, self.cached))
+        checkpoints = [checkpoint for checkpoint in outside if checkpoint.has_same_origin(history)]
+        return [self.shared, *checkpoints] if self.shared else checkpoints
+
+
+class LostEvents(NamedTuple):
+    """What a history has lost, as far as its checkpoints know.
+
+    Attributes
+    ----------
+    events : list of RegistryEvent
+        The lost events that a checkpoint holds, oldest first.
+    is_complete : bool
+        False if a checkpoint shows that further events were lost, and does not hold them.
+    """
+
+    events: list[RegistryEvent]
+    is_complete: bool
+
+    @classmethod
+    def from_checkpoints(cls, history: History, checkpoints: list[Checkpoint]) -> Self:
+        """Compare `history` with each of `checkpoints`."""
+        events: list[RegistryEvent] = []
+        is_complete = True
+        for checkpoint in checkpoints:
+            if checkpoint.agrees_with(history):
+                continue
+            lost = [event for event in checkpoint.recent_events if event not in history.events]
+            events += [event for event in lost if event not in events]
+            # The list reaches back far enough if the history shares one of its events.
+            is_complete &= len(lost) < len(checkpoint.recent_events) or (
+                len(lost) == checkpoint.event_count
+            )
+        return cls(sorted(events, key=lambda event: event.time), is_complete)
 
 
 class CheckpointStore:
@@ -98,7 +141,7 @@ class CheckpointStore:
             with suppress(StoreError):
                 local = _read_checkpoint(self._local_store, f"{self._local_prefix}/{name}.json")
         shared = _read_checkpoint(self._shared_store, f"{_PREFIX}/{name}.json")
-        return SavedCheckpoints(shared, local)
+        return SavedCheckpoints(shared, local, self._read_cached(name))
 
     def write_shared(self, name: str, checkpoint: Checkpoint) -> None:
         """Replace the registry's checkpoint."""
@@ -112,6 +155,14 @@ class CheckpointStore:
         with suppress(StoreError):
             if _read_checkpoint(self._local_store, key) != checkpoint:
                 self._local_store.write(key, checkpoint.to_json().encode())
+
+    def _read_cached(self, name: str) -> Checkpoint | None:
+        directory = os.environ.get(CACHE_VARIABLE)
+        if not directory:
+            return None
+        index = read_cache_index(open_cache_store(directory), self._shared_store.location)
+        events = index.events.get(name) if index else None
+        return Checkpoint.from_history(History(name).apply_events(events)) if events else None
 
 
 def _read_checkpoint(store: ObjectStore, key: str) -> Checkpoint | None:

@@ -29,7 +29,9 @@ class DirectoryBackend:
     def read(self, key: str) -> bytes | None:
         """Return the content of `key`, or None if it does not exist."""
         try:
-            content = (self._root / key).read_bytes()
+            # Building a `Path` takes longer than reading a small file.
+            with open(f"{self._root}/{key}", "rb", buffering=0) as file:  # noqa: PTH123
+                content = file.read()
         except FileNotFoundError:
             self._check_root()
             return None
@@ -87,7 +89,7 @@ class DirectoryBackend:
     def _scan(self, prefix: str) -> list[os.DirEntry[str]]:
         self._check_root()
         try:
-            return list(os.scandir(self._root / prefix))
+            return list(os.scandir(f"{self._root}/{prefix}"))
         except FileNotFoundError:
             return []
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
-from barocard_registry.checkpoints import Checkpoint, CheckpointStore
+from barocard_registry.checkpoints import Checkpoint, CheckpointStore, LostEvents
 from barocard_registry.errors import RegistryError
 from barocard_registry.history import History, RegistryEvent
 from barocard_registry.object_store import ObjectStore
@@ -73,6 +73,11 @@ class EventLog:
                 return history
             if new_history := self._try_append(history, event):
                 return new_history
+
+    def find_lost_events(self, name: str) -> LostEvents:
+        """Compare a model's stored history with its checkpoints."""
+        check_name(name)
+        return LostEvents.from_checkpoints(*self._read_unverified_history(name))
 
     def recover(self, name: str, reason: str) -> History:
         """Append a `recover` event, which supersedes every earlier checkpoint of the model."""

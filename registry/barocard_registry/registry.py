@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from barocard_registry.bundled import is_bundled_reference, load_bundled_model
+from barocard_registry.checkpoints import LostEvents
 from barocard_registry.default_registry import get_default_location, seed_bundled_cards
 from barocard_registry.diff import ModelDiff, differ
 from barocard_registry.errors import PromotionError, RegistryError, StoreError
@@ -265,6 +266,21 @@ class Registry:
 
         self._log.append(version.name, build_event)
         return version
+
+    def find_lost_events(self, name: str) -> LostEvents:
+        """List what a history that has shrunk or forked has lost. Call it before `recover`.
+
+        Parameters
+        ----------
+        name : str
+            The model's name, without a version.
+
+        Returns
+        -------
+        LostEvents
+            The events that only a checkpoint still holds.
+        """
+        return self._log.find_lost_events(name)
 
     def recover(self, name: str, *, reason: str) -> History:
         """Accept a history that has shrunk or forked, as after restoring a backup.

@@ -16,7 +16,7 @@ def update_cache(cache, registry):
 
 
 def load_production(cached, name="m"):
-    history = cached.history(name)
+    history = cached.histories[name]
     return cached.load(history.versions[history.aliases["production"]])
 
 
@@ -48,7 +48,7 @@ def test_cache_loads_production_during_outage(tmp_path, location, request):
         registry.names()
 
     cached = RegistryCache(tmp_path / "cache", Registry(location)).read()
-    assert cached.names() == ["m"]
+    assert list(cached.histories) == ["m"]
     assert load_production(cached).baseline == 2
 
 

@@ -6,6 +6,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from barocard import BarocardError, Registry
+from barocard_registry import checkpoints
+from barocard_registry.cache import RegistryCache
 from barocard_registry.errors import HistoryConflictError
 from barocard_registry.history import RegistryEvent
 from barocard_registry.object_store import ObjectStore
@@ -107,6 +109,41 @@ def test_publish_after_restore_needs_recovery_and_skips_lost_number(location, st
     recovery = run_cli("recover", "m", "--reason", "restored", "--registry", location)
     assert "m@1 is production" in recovery.stdout
     assert run_cli(*publish).stdout == "m@3\n"
+
+
+@pytest.mark.parametrize("evidence", ["checkpoint", "cache"])
+def test_recover_lists_lost_events_once(
+    location, store, backup, switch_user, tmp_path, monkeypatch, evidence
+):
+    registry = Registry(location)
+    registry.retire("m@1", reason="harmful")
+    if evidence == "cache":
+        RegistryCache(tmp_path / "cache", registry).update({"m": registry.history("m")})
+        monkeypatch.setenv("BAROCARD_REGISTRY_CACHE", str(tmp_path / "cache"))
+        switch_user("newcomer")
+    restore_backup(store, backup)
+    with pytest.raises(HistoryConflictError):
+        Registry(location).publish(make_constant_card(3), "m")
+
+    output = run_cli("recover", "m", "--reason", "restored", "--registry", location).stdout
+
+    lost = [line.split()[2:4] for line in output.splitlines()[-3:]]
+    assert lost == [["publish", "m@2"], ["promote", "m@2"], ["retire", "m@1"]]
+    assert Registry(location).find_lost_events("m") == ([], True)
+    assert Registry(location).publish(make_constant_card(3), "m").number == 3
+
+
+def test_loss_beyond_recent_events_is_reported_as_incomplete(registry, monkeypatch):
+    monkeypatch.setattr(checkpoints, "RECENT_EVENT_COUNT", 2)
+    store = ObjectStore(registry.location)
+    promote_cards(registry, 1)
+    backup = make_backup(store)
+    promote_cards(registry, 2, 3)
+    restore_backup(store, backup)
+
+    lost = Registry(registry.location).find_lost_events("m")
+
+    assert ([event.version for event in lost.events], lost.is_complete) == ([3, 3], False)
 
 
 def test_fork_by_new_user_is_rejected_by_server_until_recovery(

@@ -137,6 +137,51 @@ def poller_after_restore(tmp_path, mpap_registry, mpap, monkeypatch):
     return poller
 
 
+@pytest.fixture
+def start_after_restore(tmp_path, mpap_registry, mpap, monkeypatch):
+    """The store is restored from before version 1 was retired. A new pod's cache knows better."""
+    directory = Path(mpap_registry.location)
+    backup = shutil.copytree(directory, tmp_path / "backup")
+    promote_second_version(mpap_registry, mpap)
+    mpap_registry.retire("mpap@1", reason="harmful")
+    RegistryCache(tmp_path / "cache", mpap_registry).update({"mpap": mpap_registry.history("mpap")})
+    shutil.rmtree(directory)
+    backup.rename(directory)
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "pod"))
+
+    def start_poller(**options):
+        registry = Registry(directory)
+        cache = RegistryCache(tmp_path / "cache", registry, **options)
+        poller = RegistryPoller(registry, CardPredictor, cache)
+        poller.start(interval_seconds=3600)
+        return poller
+
+    return start_poller
+
+
+@pytest.mark.parametrize("has_variable", [False, True])
+def test_start_after_restore_serves_cached_history_and_is_stale(
+    start_after_restore, tmp_path, monkeypatch, has_variable
+):
+    if has_variable:
+        monkeypatch.setenv("BAROCARD_REGISTRY_CACHE", str(tmp_path / "cache"))
+    for poller in (start_after_restore(), start_after_restore()):
+        poller.poll()
+        assert get_production_number(poller) == 2
+        assert "has shrunk" in poller.snapshot.models["mpap"].load_error
+
+
+def test_start_after_restore_with_expired_cache_serves_nothing(start_after_restore, mpap_registry):
+    for _ in range(2):
+        poller = start_after_restore(max_age_seconds=0)
+        assert poller.snapshot.production_predictors == {}
+        assert "has shrunk" in poller.snapshot.models["mpap"].load_error
+
+    mpap_registry.recover("mpap", reason="restored a backup")
+    poller.poll()
+    assert get_production_number(poller) == 1
+
+
 def test_poll_history_behind_cache_keeps_production(poller_after_restore):
     assert get_production_number(poller_after_restore) == 2
 

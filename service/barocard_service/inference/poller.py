@@ -1,7 +1,7 @@
 """A thread that keeps the aliased models in step with the registry."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from math import inf
@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 
 from barocard_registry.cache import CachedRegistry, RegistryCache
 from barocard_registry.checkpoints import Checkpoint
-from barocard_registry.errors import RegistryError, StoreError
+from barocard_registry.errors import HistoryConflictError, RegistryError, StoreError
 from barocard_registry.history import History, ModelVersion
 from barocard_registry.registry import Registry
 from barocard_scoring.errors import BarocardError, describe_error
@@ -41,6 +41,7 @@ class RegistryPoller:
         self._registry = registry
         self._make_predictor = make_predictor
         self._cache = cache
+        self._cached_histories = dict(cache.read_histories()) if cache else {}
         self._live_predictors = WeakValueDictionary[str, Predictor]()
         self._retry_times: dict[str, float] = {}
         self._lock = threading.Lock()
@@ -89,6 +90,8 @@ class RegistryPoller:
             except Exception as error:  # one corrupt model must not block the others
                 self._retry_times[name] = monotonic() + RETRY_INTERVAL_SECONDS
                 metrics.REGISTRY_ERRORS.labels("damaged").inc()
+                if isinstance(error, HistoryConflictError) and name not in self.snapshot.histories:
+                    self._load_from_cache([name])  # as the workers that were running still serve
                 self._set_load_error(name, describe_error(error))
 
     def load_version(
@@ -117,7 +120,7 @@ class RegistryPoller:
     def _list_model_names(self) -> list[str]:
         """Raise `StoreError` if every model is gone, as when only a mount point remains."""
         names = self._registry.names()
-        if not names and (self.snapshot.histories or (self._cache and self._cache.has_models())):
+        if not names and (self.snapshot.histories or self._cached_histories):
             raise StoreError(
                 f"cannot use the registry {self._registry.location}: it had models, and is now "
                 "empty or missing. Check that its volume is mounted"
@@ -125,21 +128,27 @@ class RegistryPoller:
         return names
 
     def _start_from_cache(self) -> None:
+        if self._load_from_cache(self._cached_histories.keys() - self.snapshot.histories.keys()):
+            self.snapshot = replace(self.snapshot, is_from_cache=True)
+
+    def _load_from_cache(self, names: Iterable[str]) -> bool:
+        """Load those of `names` that the cache has, and return whether it is recent enough."""
         cached_registry = self._cache.read() if self._cache else None
         if cached_registry is None:
-            return
+            return False
         hours = cached_registry.age_seconds / 3600
-        logger.warning("Starting from the registry cache, which is %.1f hours old", hours)
-        for name in set(cached_registry.names()) - self.snapshot.histories.keys():
+        for name in cached_registry.histories.keys() & names:
+            logger.warning("Loading %s from the registry cache, %.1f hours old", name, hours)
             try:
-                self._apply_history(cached_registry.history(name), cached_registry)
+                self._apply_history(cached_registry.histories[name], cached_registry)
             except BarocardError as error:
                 self._set_load_error(name, str(error))
-        self.snapshot = replace(self.snapshot, is_from_cache=True)
+        return True
 
     def _update_cache(self) -> None:
-        if self._cache is None:
-            return
+        unloaded_names = self.snapshot.models.keys() - self.snapshot.histories.keys()
+        if self._cache is None or unloaded_names & self._cached_histories.keys():
+            return  # the cache may be the only record of what the registry has lost
         try:
             self._cache.update(self.snapshot.histories)
         except BarocardError as error:
@@ -155,6 +164,10 @@ class RegistryPoller:
         if previous_history and history is not previous_history:
             # The registry compares only with what it has read, which excludes the local cache.
             Checkpoint.from_history(previous_history).verify(history)
+        if not previous_history and name in self._cached_histories:
+            checkpoint = Checkpoint.from_history(self._cached_histories[name])
+            if checkpoint.has_same_origin(history):
+                checkpoint.verify(history)
         if history.events and (history is not previous_history or is_retry_due):
             self._apply_history(history)
 
