@@ -82,10 +82,28 @@ spec:
           labels: {severity: warning}
           annotations: {summary: Audit lines were dropped.}
         - alert: BarocardLogUnwritable
-          expr: sum(increase(barocard_log_write_errors_total[5m])) > 0
-          for: 10m
+          expr: sum(increase(barocard_log_write_errors_total[15m])) > 0
           labels: {severity: critical}
-          annotations: {summary: "The prediction log cannot be written. Requests fail once its buffer is full."}
+          annotations: {summary: "The prediction log could not be written, so requests got 503."}
+        # Outcomes and studies are rare, so one failure must count. `increase` misses the first
+        # value of a counter, which the second operand supplies for one that is new.
+        - record: barocard:requests:3h
+          expr: |
+            sum by (route, model, status) (
+              (barocard_requests_total unless last_over_time(barocard_requests_total[1h] offset 3h))
+                or increase(barocard_requests_total[3h]))
+        - alert: BarocardOutcomesRefused
+          expr: |
+            sum by (model) (barocard:requests:3h{route="outcomes", status!="200"})
+              / sum by (model) (barocard:requests:3h{route="outcomes"}) > 0.25
+          for: 15m
+          labels: {severity: warning}
+          annotations: {summary: "Over a quarter of the requests with outcomes for {{ $labels.model }} are refused."}
+        - alert: BarocardPacsFailing
+          expr: sum by (model) (barocard:requests:3h{status=~"502|504"}) >= 3
+          for: 15m
+          labels: {severity: critical}
+          annotations: {summary: "Studies for {{ $labels.model }} cannot be fetched from the PACS."}
 
     # The Prometheus operator keeps 24 hours of samples by default, and a clinic needs weeks to
     # collect enough records. So these rules keep running sums that decay exponentially: at a steady

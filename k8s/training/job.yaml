@@ -42,6 +42,8 @@ spec:
             - --out=/data/models/plr
           env:
             - {name: HOME, value: /tmp}
+            # GKE mounts the driver's libraries here, where the loader does not look by default.
+            - {name: LD_LIBRARY_PATH, value: /usr/local/nvidia/lib64}
           resources:
             requests: {cpu: "4", memory: 16Gi}
             limits: {cpu: "8", memory: 32Gi, nvidia.com/gpu: 1}

@@ -25,8 +25,8 @@ def make_gauge(value):
     return f"{value}+0x{SAMPLE_COUNT}"
 
 
-def make_request_series(status, percentage):
-    name = 'requests_total{route="predict", model="m", status="%s"}'
+def make_request_series(status, percentage, route="predict"):
+    name = f'requests_total{{route="{route}", model="m", status="%s"}}'
     return {name % status: make_counter(percentage), name % 200: make_counter(100 - percentage)}
 
 
@@ -88,11 +88,16 @@ FIRING_CASES = [
     ("UnusualImages", make_unusual_image_series(30)),
     ("Failing", make_request_series(503, 3)),
     ("RefusingRecords", make_request_series(422, 30)),
+    ("OutcomesRefused", make_request_series(422, 100, "outcomes") | make_request_series(503, 0)),
+    ("OutcomesRefused", {'requests_total{route="outcomes", status="403"}': "_x99 1x99"}),
+    ("PacsFailing", make_request_series(502, 1)),
+    ("PacsFailing", {'requests_total{route="predict", status="504"}': "_x9 1x50 2x50 3x99"}),
     ("Slow", make_latency_series(20)),
     ("RegistryUnreachable", {"registry_up": make_gauge(0)}),
     ("ModelStale", {'model_stale{model="m"}': make_gauge(1)}),
     ("AuditLost", {"audit_lines_dropped_total": make_counter(1)}),
     ("LogUnwritable", {"log_write_errors_total": make_counter(1)}),
+    ("LogUnwritable", {"log_write_errors_total": "0x145 1x50"}),
     ("Drift", make_bin_series(0.25)),
     ("OutOfRange", make_out_of_range_series(15)),
     ("ErrorGrew", make_outcome_series(error=1.6)),
@@ -109,6 +114,9 @@ INACTIVE_CASES = [
     ("Failing", make_request_series(503, 1)),
     ("Failing", make_request_series(422, 50)),
     ("RefusingRecords", make_request_series(422, 20)),
+    ("OutcomesRefused", make_request_series(422, 10, "outcomes") | make_request_series(422, 90)),
+    ("PacsFailing", make_request_series(503, 1)),
+    ("PacsFailing", {'requests_total{route="predict", status="502"}': "_x9 1x199"}),
     ("Slow", make_latency_series(5)),
     ("RegistryUnreachable", {"registry_up": make_gauge(1)}),
     ("ModelStale", {'model_stale{model="m"}': make_gauge(0)}),
@@ -176,6 +184,12 @@ def test_alert_past_threshold_fires(tmp_path, alert, series):
 @pytest.mark.parametrize(("alert", "series"), INACTIVE_CASES)
 def test_alert_within_threshold_stays_inactive(tmp_path, alert, series):
     assert_alert_state(tmp_path, alert, series, is_firing=False)
+
+
+def test_failures_older_than_three_hours_do_not_alert(tmp_path):
+    series = {'requests_total{route="predict", status="502"}': "_x9 5x300"}
+
+    assert_alert_state(tmp_path, "PacsFailing", series, is_firing=False, time="200m")
 
 
 def test_rules_read_no_sample_older_than_24_hours():

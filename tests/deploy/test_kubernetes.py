@@ -10,6 +10,7 @@ import yaml
 from barocard import Registry, RegScore
 from support.cards import make_synthetic_clinic
 from support.cli import BIN, ROOT, find_executable, run_process
+from support.docs import extract_examples
 from support.prediction_log import LogFixture, name_outcomes, run_in_process
 from support.server import find_free_port, wait_until
 
@@ -132,6 +133,25 @@ def test_monitoring_lets_prometheus_discover_pods_but_not_read_secrets(kubectl):
     for resource in ("services", "endpoints", "endpointslices.discovery.k8s.io"):
         assert is_allowed("list", resource), resource
     assert not is_allowed("get", "secrets")
+
+
+def test_manual_mounts_dashboard_where_kube_prometheus_reads_it(kubectl, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    kubectl("create", "namespace", "monitoring").check_returncode()
+    kubectl("-n", "monitoring", "create", "deployment", "grafana", "--image=grafana")
+    (script,) = (text for text in extract_examples("docs/deployment.md", "sh") if "grafana" in text)
+
+    for line in script.splitlines():
+        kubectl(*line.split()[1:]).check_returncode()
+
+    deployment = json.loads(kubectl("-n", "monitoring", "get", "deploy/grafana", "-ojson").stdout)
+    pod = deployment["spec"]["template"]["spec"]
+    ((mount,),) = (container["volumeMounts"] for container in pod["containers"])
+    assert mount["mountPath"].startswith("/grafana-dashboard-definitions/0/")
+    config_map = pod["volumes"][0]["configMap"]["name"]
+    assert (
+        "barocard_records" in kubectl("-n", "monitoring", "get", "cm", config_map, "-oyaml").stdout
+    )
 
 
 @pytest.mark.parametrize("source", ["table", "log"])
