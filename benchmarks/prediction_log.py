@@ -1,17 +1,21 @@
 """The cost of the prediction log and of a shadow version, and the memory of an export.
 
-Usage: python benchmarks/prediction_log.py DATA [throughput|half_load|kill|export]
+Usage: python benchmarks/prediction_log.py DATA [throughput|half_load|small_objects|export]
+
+`throughput` needs `minio` on the PATH.
 """
 
 import asyncio
+import os
+import socket
+import subprocess
 import sys
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from statistics import median
 
 import httpx
 import numpy as np
-import pandas as pd
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -24,14 +28,15 @@ from server_setup import (
     HEADERS,
     REGISTRY,
     encode_records,
-    measure_requests_per_cpu_second,
     publish_card,
     run_server,
     run_wrk,
 )
 
 ROUND_COUNT = 5
+ROUND_SECONDS = 2
 CONNECTION_COUNT = 16
+THROUGHPUT_CONNECTION_COUNT = 64
 IDENTITY_PATH = DIRECTORY / "log.key"
 RECIPIENT = write_identity(IDENTITY_PATH)
 RECORDS = publish_card("mpap").assign(id=lambda table: "patient-" + table.index.astype(str))
@@ -46,8 +51,8 @@ def publish_shadowed_card():
     REGISTRY.promote(REGISTRY.publish(other_card, "shadowed"), "shadow")
 
 
-def run_logging_server(model, log_name):
-    variables = {"BAROCARD_PREDICTION_LOG": str(DIRECTORY / log_name)}
+def run_logging_server(model, log_name, **variables):
+    variables = {"BAROCARD_PREDICTION_LOG": str(DIRECTORY / log_name)} | variables
     return run_server("barocard", model, BAROCARD_LOG_RECIPIENT=RECIPIENT, **variables)
 
 
@@ -79,24 +84,65 @@ def run_export(model, log_name, suffix):
     return path, cpu_times.user + cpu_times.system, peak_bytes >> 20
 
 
-def throughput():
-    print_header("On", "Requests per CPU second", "Ratio (range)", "Scored by the shadow")
-    with ExitStack() as stack:
-        clients = {
-            "neither": stack.enter_context(run_server("barocard", "mpap")),
-            "log": stack.enter_context(run_logging_server("mpap", "throughput")),
-            "shadow": stack.enter_context(run_server("barocard", "shadowed")),
-            "log and shadow": stack.enter_context(run_logging_server("shadowed", "throughput")),
-        }
-        rates = {name: [] for name in clients}
-        for _ in range(ROUND_COUNT):
-            for name, client in clients.items():
-                rates[name].append(measure_requests_per_cpu_second(client, SINGLE_RECORD))
+@contextmanager
+def run_minio():
+    """Yield the variables for a MinIO server on loopback, which has the bucket `log`."""
+    (DIRECTORY / "minio/log").mkdir(parents=True)
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    secret = "not-a-secret"
+    variables = {"MINIO_ROOT_USER": secret, "MINIO_ROOT_PASSWORD": secret, "MINIO_UPDATE": "off"}
+    variables |= {"MINIO_BROWSER": "off", "HOME": str(DIRECTORY)}
+    command = ["minio", "server", "--quiet", "--address", address, DIRECTORY / "minio"]
+    with psutil.Popen(command, env=os.environ | variables, stdout=subprocess.DEVNULL) as process:
+        try:
+            yield {
+                "AWS_ENDPOINT_URL": f"http://{address}",
+                "AWS_ACCESS_KEY_ID": secret,
+                "AWS_SECRET_ACCESS_KEY": secret,
+            }
+        finally:
+            process.terminate()
 
+
+def measure_load(client):
+    """Return wrk's result, and the requests per second of the worker's CPU time."""
+    (worker,) = (item for item in client.process.children() if "worker" in " ".join(item.cmdline()))
+    start_seconds = sum(worker.cpu_times()[:2])
+    result = run_wrk(client.predict_url, SINGLE_RECORD, ROUND_SECONDS, THROUGHPUT_CONNECTION_COUNT)
+    assert result.error_fraction == 0
+    cpu_seconds = sum(worker.cpu_times()[:2]) - start_seconds
+    return result, result.requests_per_second * ROUND_SECONDS / cpu_seconds
+
+
+def format_ratio(rates, base_rates):
+    ratios = [rate / base_rate for rate, base_rate in zip(rates, base_rates, strict=True)]
+    return f"{median(ratios):.0%} ({min(ratios):.0%} to {max(ratios):.0%})"
+
+
+def throughput():
+    print_header("On", "Requests/s", "Ratio (range)", "p99 ms", "Per CPU second", "Shadow scored")
+    with ExitStack() as stack:
+        s3_variables = stack.enter_context(run_minio()) | {"BAROCARD_PREDICTION_LOG": "s3://log"}
+        servers = {
+            "neither": run_server("barocard", "mpap"),
+            "log in a directory": run_logging_server("mpap", "throughput"),
+            "log in MinIO": run_logging_server("mpap", "unused", **s3_variables),
+            "shadow": run_server("barocard", "shadowed"),
+            "log in a directory, and shadow": run_logging_server("shadowed", "throughput"),
+        }
+        clients = {name: stack.enter_context(server) for name, server in servers.items()}
+        rounds = [
+            {name: measure_load(client) for name, client in clients.items()}
+            for _ in range(ROUND_COUNT)
+        ]
+        base_rates = [results["neither"][0].requests_per_second for results in rounds]
         for name, client in clients.items():
-            ratios = [rate / base for rate, base in zip(rates[name], rates["neither"], strict=True)]
-            ratio = f"{median(ratios):.0%} ({min(ratios):.0%} to {max(ratios):.0%})"
-            print_row(name, f"{median(rates[name]):,.0f}", ratio, measure_shadow_share(client))
+            loads, cpu_rates = zip(*(results[name] for results in rounds), strict=True)
+            rates = [load.requests_per_second for load in loads]
+            cells = [f"{median(rates):,.0f}", format_ratio(rates, base_rates)]
+            cells += [f"{median(load.p99_ms for load in loads):.0f}", f"{median(cpu_rates):,.0f}"]
+            print_row(name, *cells, measure_shadow_share(client))
 
 
 async def send_at_rate(client, requests_per_second, seconds):
@@ -132,37 +178,32 @@ def half_load():
         print_row(f"{peak_rate:,.0f}", f"{rate:,.0f}", measure_shadow_share(client))
 
 
-def kill():
-    print_header("Lost requests", "Seconds before the kill")
-    for round_index in range(3):
-        log_name, response_times = f"kill-{round_index}", {}
-        with run_logging_server("mpap", log_name) as client:
-            deadline = time.monotonic() + 2 + 0.1 * round_index
-            while time.monotonic() < deadline:
+def small_objects():
+    """Export requests that were sent one at a time, so that each is an object of its own."""
+    print_header("Records", "Objects", "CPU seconds")
+    record_count = 0
+    with run_logging_server("mpap", "small") as client:
+        for expected_count in (1, 10_000):
+            while record_count < expected_count:
                 response = client.post(client.predict_url, content=SINGLE_RECORD, headers=HEADERS)
-                response_times[response.headers["x-request-id"]] = time.monotonic()
-            kill_time = time.monotonic()
-            for worker in client.process.children():
-                worker.kill()
-
-        path, *_ = run_export("mpap", log_name, "csv")
-        lost_ids = response_times.keys() - set(pd.read_csv(path)["barocard_request_id"])
-        first_lost_time = min(map(response_times.get, lost_ids), default=kill_time)
-        print_row(len(lost_ids), f"{kill_time - first_lost_time:.2f}")
+                record_count += response.is_success
+            _, cpu_seconds, _ = run_export("mpap", "small", "csv")
+            object_count = len(list((DIRECTORY / "small").rglob("*.age")))
+            print_row(f"{record_count:,}", f"{object_count:,}", f"{cpu_seconds:.1f}")
 
 
 def export():
     print_header("Records", "Log, MB", "Format", "CPU seconds", "Peak MiB")
     rng, record_count = np.random.default_rng(0), 0
     with run_logging_server("shadowed", "export") as client:
-        for expected_count in (100_000, 300_000, 1_000_000):
+        for expected_count in (100_000, 500_000):
             while record_count < expected_count:
                 records = RECORDS.apply(rng.permutation)
                 records["id"] = rng.integers(10**9, size=len(records)).astype(str)
                 body = encode_records("barocard", records)
                 client.post(client.predict_url, content=body, headers=HEADERS).raise_for_status()
                 record_count += len(RECORDS)
-            time.sleep(2)
+            measure_shadow_share(client)  # it waits for the shadow
             log_bytes = sum(path.stat().st_size for path in (DIRECTORY / "export").rglob("*.age"))
             for suffix in ("csv", "parquet"):
                 _, cpu_seconds, peak_mib = run_export("shadowed", "export", suffix)
@@ -172,4 +213,4 @@ def export():
 
 if __name__ == "__main__":
     publish_shadowed_card()
-    run_studies(throughput, half_load, kill, export)
+    run_studies(throughput, half_load, small_objects, export)

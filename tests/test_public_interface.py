@@ -47,9 +47,10 @@ COMMAND_OPTIONS = {
     "serve": "--host --port --workers --registry",
     "example": "--patients --seed --overwrite",
     "log keygen": "",
-    "log export": "--identity --out --from --to --log",
+    "log export": "--identity --out --from --to --log --id --checksum --allow-gaps",
+    "log erase": "--id --identity --yes --log",
     "log replay": "--identity --log --registry --json",
-    "log delete": "--older-than --log",
+    "log delete": "--older-than --yes --log",
 }
 
 JSON_KEYS = {
@@ -99,6 +100,7 @@ PARAMETERS = {
     "Registry.unalias": "name alias reason",
     "Registry.retire": "reference reason",
     "Registry.recover": "name reason",
+    "Registry.find_lost_events": "name",
     "Registry.diff": "old new table",
     "Registry.load": "reference",
     "Registry.names": "",

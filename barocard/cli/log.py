@@ -266,7 +266,10 @@ def _format_replay(result: dict[str, Any]) -> Iterator[str]:
         yield f"  {'unknown' if estimate is None else estimate:>10}  estimate"
         yield from _format_fields(prediction)
         yield from _format_fields(
-            {name: record[name] for name in ("image_sha256", "shadow", "measured")}
+            {
+                name: record[name]
+                for name in ("image_sha256", "shadow", "measured", "follow_up_time")
+            }
         )
         yield from _format_fields({"DIFFERENT on replay": record.get("differences")})
 

@@ -191,12 +191,12 @@ def test_delete_removes_old_requests_with_their_outcomes(monkeypatch, registry, 
     assert len(list(Path(log.location).rglob("*.age"))) == 2
 
 
-@pytest.mark.parametrize("answer", ["", "no\n"])
-def test_delete_everything_needs_confirmation(monkeypatch, registry, log, name, answer):
+@pytest.mark.parametrize("stdin", ["", "no\n"])
+def test_delete_everything_needs_confirmation(monkeypatch, registry, log, name, stdin):
     serve_at(monkeypatch, registry, log, name, datetime.now(UTC))
     arguments = ["log", "delete", "--older-than", 0, "--log", log.location]
     with pytest.raises(BarocardError, match="--yes"):
-        invoke(*arguments, input=answer)
+        invoke(*arguments, input=stdin)
     assert len(log.export(name)) == 1
 
     invoke(*arguments, "--yes")

@@ -115,11 +115,11 @@ def test_replay_after_erasure_agrees_for_others(registry, log, outcomes):
 
 
 @pytest.mark.usefixtures("outcomes")
-@pytest.mark.parametrize("answer", ["", "n\n"])
-def test_erase_without_consent_changes_nothing(log, answer):
+@pytest.mark.parametrize("stdin", ["", "n\n"])
+def test_erase_without_consent_changes_nothing(log, stdin):
     plaintext = log.decrypt_all()
     with pytest.raises(BarocardError, match="nothing was removed"):
-        log.run("erase", "--id", PATIENT["id"], input=answer)
+        log.run("erase", "--id", PATIENT["id"], input=stdin)
     assert log.decrypt_all() == plaintext
 
 
@@ -141,11 +141,13 @@ def test_erase_removes_what_arrived_during_an_earlier_erasure(log):
     assert ".73173" not in log.decrypt_all()
 
 
-def test_erase_removes_outcome_that_was_sent_without_its_index(registry, log, name):
+def test_erase_removes_outcomes_sent_without_index_or_to_another_model(registry, log, name, mpap):
+    registry.promote(registry.publish(mpap, "second"))
     with run_in_process(registry, log) as service:
         first, second = name_outcomes(service.predict(name, [OTHERS[0], PATIENT]), [41, 42.73173])
         service.post_outcomes(name, [first])
         service.post_outcomes(name, [second | {"index": None}])
+        service.post_outcomes("second", [second]).raise_for_status()
 
     log.run("erase", "--id", PATIENT["id"], "--yes")
 
@@ -214,12 +216,12 @@ def test_erase_with_unreadable_segment_erases_the_rest_and_fails(log, name):
     assert PATIENT["id"] not in set(log.export(name)["id"])
 
 
-@pytest.mark.parametrize(("sent", "given"), [(7, "7"), (7.0, "7"), (" p1 ", "p1"), ("Zoë", "Zoë")])
-def test_id_is_found_as_it_was_meant(registry, log, name, sent, given):
+@pytest.mark.parametrize(("sent", "query"), [(7, "7"), (7.0, "7"), (" p1 ", "p1"), ("Zoë", "Zoë")])
+def test_id_matches_as_stripped_text(registry, log, name, sent, query):
     records = [POSITIVE_RECORD | {"id": record_id} for record_id in (sent, "07", "P1", "p10")]
     with run_in_process(registry, log) as service:
         service.predict(name, records)
-    assert log.export(name, patient_id=given)["barocard_index"].tolist() == [0]
+    assert log.export(name, patient_id=query)["barocard_index"].tolist() == [0]
 
 
 @pytest.mark.parametrize("size", [0, 1, *range(2**16 - 14, 2**16 - 6), 200_000])

@@ -130,7 +130,7 @@ def test_image_request_is_logged_without_pixels_and_shadowed(registry, stored, l
         response = service.post("/v1/models/cine/predict?detail=true", **upload)
 
     (prediction,) = response.json()["predictions"]
-    del prediction["preview"]
+    del prediction["preview"], prediction["contribution_map"]
     (logged,) = replay_request(log.reader, registry, response.headers["x-request-id"])["records"]
     assert logged["prediction"] == prediction
     assert logged["image_sha256"] == hashlib.sha256(CINE).hexdigest()

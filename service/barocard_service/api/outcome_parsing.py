@@ -1,8 +1,8 @@
 """The body of `POST /v1/models/{name}/outcomes`."""
 
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from math import inf, isfinite, nan
-from time import time
 from typing import Any
 
 import msgspec
@@ -25,7 +25,7 @@ from barocard_service.monitoring.outcomes import build_outcome_fields
 MAX_CLOCK_SKEW_SECONDS = 3600
 
 _VALUE_FIELDS = "estimate", "measured"
-_OTHER_FIELDS = "prediction_id", "request_id", "index", "interval", "withdrawn"
+_OTHER_FIELDS = "prediction_id", "request_id", "index", "interval", "withdrawn", "status", "time"
 
 
 @dataclass(slots=True)
@@ -44,7 +44,9 @@ class Outcome:
     interval: tuple[float, float] = nan, nan
     estimate: float | None = None
     measured: float | None = None
-    """A number, or the index of a class."""
+    """A number, or the index of a class or status."""
+    time: float | None = None
+    """The follow-up time, for a time-to-event model."""
 
     @property
     def id_field(self) -> str:
@@ -76,22 +78,24 @@ async def read_outcomes(request: Request, is_log_on: bool) -> tuple[RecordBatch,
 def parse_measurements(batch: RecordBatch, outcomes: list[Outcome], predictor: Predictor) -> None:
     """Validate and set the values of `outcomes`, which are those of `batch` for one version."""
     fields = build_outcome_fields(predictor.model, predictor.bounds)
-    owners = {field.name: _select_owners(outcomes, field.name) for field in fields}
+    attributes = [field.name for field in fields]
+    sent_columns = dict(zip(_VALUE_FIELDS, batch.columns, strict=True)) | batch.extra_columns
+    if predictor.model.target.follow_up:  # its measurement is called a status
+        pairs = zip(sent_columns["status"], sent_columns["measured"], strict=True)
+        sent_columns["status"] = [other if cell is ... else cell for cell, other in pairs]
+        fields[1] = fields[1].model_copy(update={"name": "status"})
 
     # Errors name positions in the request, so each other cell is replaced with a valid one.
-    columns = []
-    for field in fields:
-        sent_cells = batch.columns[_VALUE_FIELDS.index(field.name)]
-        cells = [_get_valid_cell(field)] * batch.record_count
-        for outcome in owners[field.name]:
-            cells[outcome.position] = sent_cells[outcome.position]
-        columns.append(cells)
+    columns = [[_get_valid_cell(field)] * batch.record_count for field in fields]
+    for field, cells in zip(fields, columns, strict=True):
+        for outcome in _select_owners(outcomes, field.name):
+            cells[outcome.position] = sent_columns[field.name][outcome.position]
     validator = FeatureValidator(fields, {}, reject_unknown=True)
     values, _ = validate_records(replace(batch, columns=columns), fields, validator)
 
-    for field, numbers in zip(fields, values.tolist(), strict=True):
-        for outcome in owners[field.name]:
-            setattr(outcome, field.name, numbers[outcome.position])
+    for attribute, numbers in zip(attributes, values.tolist(), strict=True):
+        for outcome in _select_owners(outcomes, attribute):
+            setattr(outcome, attribute, numbers[outcome.position])
 
 
 def make_outcome_error(position: int, field: str, predicate: str) -> InvalidRecordsError:
@@ -145,7 +149,7 @@ def _is_request_id(cell: object) -> bool:
     """An id from the future would escape deletion by age."""
     if type(cell) is not str or not REQUEST_ID_PATTERN.fullmatch(cell):
         return False
-    return get_request_second(cell) <= time() + MAX_CLOCK_SKEW_SECONDS
+    return get_request_second(cell) <= datetime.now(UTC).timestamp() + MAX_CLOCK_SKEW_SECONDS
 
 
 def _parse_withdrawal(outcome: Outcome) -> None:

@@ -123,6 +123,7 @@ def _build_entries(
                 target=target.name,
                 estimate=outcome.estimate,
                 measured=measured,
+                follow_up_time=outcome.time,
             )
     return entries
 

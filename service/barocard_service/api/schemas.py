@@ -45,6 +45,13 @@ class Outcome(Struct):
         float | str | bool | None,
         Meta(description="A number or one of the target's classes. Required unless `withdrawn`."),
     ] = None
+    status: Annotated[
+        float | str | bool | None,
+        Meta(description="For a time-to-event card: how follow-up ended, in place of `measured`."),
+    ] = None
+    time: Annotated[
+        float | None, Meta(description="For a time-to-event card: the follow-up time, in its unit.")
+    ] = None
     interval: Annotated[
         tuple[float | None, float | None] | None,
         Meta(description="The interval that was served. By default it follows from the estimate."),

@@ -121,7 +121,7 @@ class Predictor(ABC):
         ]
         estimate_cuts = self._choose_estimate_cuts()
         self._drift_monitor = DriftMonitor(self.model, self.labels, histograms, estimate_cuts)
-        get_outcome_counters(self.labels, delay_seconds=0)
+        get_outcome_counters(self.model, self.labels, delay_seconds=0)
 
     @abstractmethod
     async def _infer(

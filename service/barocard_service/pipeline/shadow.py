@@ -43,7 +43,7 @@ class _Pairing(NamedTuple):
     client_name: str
 
 
-class _Copy(NamedTuple):
+class _QueuedRecords(NamedTuple):
     """Consecutive records of one request."""
 
     pairing: _Pairing
@@ -62,7 +62,7 @@ class ShadowScorer:
 
     def __init__(self, prediction_logger: PredictionLogger | None) -> None:
         self._prediction_logger = prediction_logger
-        self._queue: deque[_Copy] = deque()
+        self._queue: deque[_QueuedRecords] = deque()
         self._queued_bytes = 0
         self._task: asyncio.Task[None] | None = None
 
@@ -89,14 +89,14 @@ class ShadowScorer:
 
         pairing = _Pairing(production, shadow, context.options.client_name)
         deadline = monotonic() + MAX_WAIT_SECONDS
-        copy = _Copy(
+        item = _QueuedRecords(
             pairing, context.request_id, 0, columns, images, predictions, memory_bytes, deadline
         )
         self._queued_bytes += memory_bytes
         if record_count > MAX_RECORDS_PER_STEP:
-            self._queue.extend(_split_copy(copy))
+            self._queue.extend(_split_records(item))
         else:
-            self._queue.append(copy)
+            self._queue.append(item)
         if self._task is None:
             self._task = asyncio.get_running_loop().create_task(self._drain_queue())
 
@@ -112,55 +112,56 @@ class ShadowScorer:
 
     async def _run_step(self, is_overloaded: bool) -> int:
         """Score or drop the oldest copies, and return their number of records."""
-        copies_by_pairing = defaultdict[_Pairing, list[_Copy]](list)
+        items_by_pairing = defaultdict[_Pairing, list[_QueuedRecords]](list)
         record_count = memory_bytes = 0
         while self._queue and record_count < MAX_RECORDS_PER_STEP:
-            copy = self._queue.popleft()
-            copies_by_pairing[copy.pairing].append(copy)
-            record_count += len(copy.production_predictions)
-            memory_bytes += copy.memory_bytes
+            item = self._queue.popleft()
+            items_by_pairing[item.pairing].append(item)
+            record_count += len(item.production_predictions)
+            memory_bytes += item.memory_bytes
 
-        for pairing, copies in copies_by_pairing.items():
+        for pairing, items in items_by_pairing.items():
             # An image takes long, so each request is checked against its deadline on its own.
-            groups = [[copy] for copy in copies] if pairing.shadow.preprocessing else [copies]
+            groups = [[item] for item in items] if pairing.shadow.preprocessing else [items]
             for group in groups:
                 is_late = is_overloaded or monotonic() > group[0].deadline
-                if is_late or not await self._try_scoring(pairing, group):
-                    dropped_count = sum(len(copy.production_predictions) for copy in group)
+                if is_late or not await self._try_score_records(pairing, group):
+                    dropped_count = sum(len(item.production_predictions) for item in group)
                     _count_copies(pairing.shadow, "dropped", dropped_count)
         self._queued_bytes -= memory_bytes
         return record_count
 
-    async def _try_scoring(self, pairing: _Pairing, copies: list[_Copy]) -> bool:
+    async def _try_score_records(self, pairing: _Pairing, items: list[_QueuedRecords]) -> bool:
         try:
-            await self._score_copies(pairing, copies)
+            await self._score_records(pairing, items)
         except Exception as error:
             logger.error("The shadow %s failed: %s", pairing.shadow.version, describe_crash(error))
             return False
         return True
 
-    async def _score_copies(self, pairing: _Pairing, copies: list[_Copy]) -> None:
+    async def _score_records(self, pairing: _Pairing, items: list[_QueuedRecords]) -> None:
         production, shadow, client_name = pairing
-        served = [copy.production_predictions for copy in copies]
+        production_parts = [item.production_predictions for item in items]
         if _has_unit_conflict(production.model, shadow.model):
-            _count_copies(shadow, "rejected", sum(map(len, served)))
+            _count_copies(shadow, "rejected", sum(map(len, production_parts)))
             return
 
-        values = _encode_shadow_values(pairing, copies)
-        predictions = await shadow.infer_in_background(values, copies[0].images)
+        values = _encode_shadow_values(pairing, items)
+        predictions = await shadow.infer_in_background(values, items[0].images)
         is_valid = ~predictions.is_rejected
 
         def compare_output(name: str) -> FloatArray:
-            production_numbers = np.concatenate([part.get_numbers(name) for part in served])
+            production_numbers = np.concatenate(
+                [part.get_numbers(name) for part in production_parts]
+            )
             return np.array([production_numbers, predictions.get_numbers(name)])[:, is_valid]
 
-        # Risk scores compare only as probabilities.
-        links = production.model.link_function, shadow.model.link_function
-        is_estimate = all(link.estimates_target for link in links)
+        output_name = _choose_compared_output(production.model, shadow.model)
+        compared = compare_output(output_name or "estimate")
         record_differences(
             (*production.labels, str(shadow.version.number)),
             client_name,
-            compare_output("estimate" if is_estimate else "probability"),
+            compared if output_name else np.full_like(compared, np.nan),
             compare_output("flag"),
         )
         _count_copies(shadow, "scored", int(is_valid.sum()))
@@ -168,10 +169,10 @@ class ShadowScorer:
 
         if self._prediction_logger:
             summaries = _summarize_predictions(predictions)
-            for copy in copies:
-                copy_summaries = list(islice(summaries, len(copy.production_predictions)))
+            for item in items:
+                item_summaries = list(islice(summaries, len(item.production_predictions)))
                 self._prediction_logger.log_shadow_predictions(
-                    shadow, copy.request_id, copy.first_index, copy_summaries
+                    shadow, item.request_id, item.first_index, item_summaries
                 )
 
 
@@ -183,6 +184,13 @@ def _has_same_image_input(production: Predictor, shadow: Predictor) -> bool:
     excluded = {"plane"}
     expected = shadow.preprocessing.model_dump(exclude=excluded)
     return production.preprocessing.model_dump(exclude=excluded) == expected
+
+
+def _choose_compared_output(production: Model, shadow: Model) -> str | None:
+    """Return the output that means the same in both versions. A score never does."""
+    if production.link_function.estimates_target and shadow.link_function.estimates_target:
+        return "estimate" if production.target.name == shadow.target.name else None
+    return "probability" if production.condition == shadow.condition else None
 
 
 def _has_unit_conflict(production: Model, shadow: Model) -> bool:
@@ -201,7 +209,16 @@ def _match_features(production: Predictor, shadow: Predictor) -> list[int | None
         _FEATURE_MATCHES[production] = WeakKeyDictionary()
     matches = _FEATURE_MATCHES[production]
     if shadow not in matches:
-        rows = {_get_encoding(item): row for row, item in enumerate(production.model.features)}
+        features = production.model.features
+        # Deriving a feature overwrites its row and those of absent inputs, so they are not as sent.
+        changed_names = {
+            name for item in features if item.formula for name in (item.name, *item.input_names)
+        }
+        rows = {
+            _get_encoding(feature): row
+            for row, feature in enumerate(features)
+            if feature.name not in changed_names
+        }
         matches[shadow] = [rows.get(_get_encoding(feature)) for feature in shadow.model.features]
     return matches[shadow]
 
@@ -224,14 +241,14 @@ def _select_extra_columns(
     ]
 
 
-def _encode_shadow_values(pairing: _Pairing, copies: Sequence[_Copy]) -> FloatArray:
+def _encode_shadow_values(pairing: _Pairing, items: Sequence[_QueuedRecords]) -> FloatArray:
     """Reuse production's encoded values, and parse only the other features."""
-    production_values = np.hstack([copy.production_predictions.values for copy in copies])
+    production_values = np.hstack([item.production_predictions.values for item in items])
     record_count = production_values.shape[1]
     rows = _match_features(pairing.production, pairing.shadow)
     is_extra = np.array([row is None for row in rows], bool)
     extra_features = list(compress(pairing.shadow.model.features, is_extra))
-    extra_columns = concatenate_columns(copy.extra_columns for copy in copies)
+    extra_columns = concatenate_columns(item.extra_columns for item in items)
 
     values = np.empty((len(rows), record_count))
     values[~is_extra] = production_values[[row for row in rows if row is not None]]
@@ -248,18 +265,18 @@ def _estimate_memory_bytes(batch: RecordBatch, body_bytes: int, column_count: in
     return object_bytes + text_bytes + sum(image.pixels.nbytes for image in images)
 
 
-def _split_copy(copy: _Copy) -> Iterator[_Copy]:
+def _split_records(item: _QueuedRecords) -> Iterator[_QueuedRecords]:
     """Split a copy without images into steps. The last part releases the memory of all."""
-    record_count = len(copy.production_predictions)
+    record_count = len(item.production_predictions)
     starts = range(0, record_count, MAX_RECORDS_PER_STEP)
     counts = [min(MAX_RECORDS_PER_STEP, record_count - start) for start in starts]
-    for start, predictions in zip(starts, copy.production_predictions.split(counts), strict=True):
+    for start, predictions in zip(starts, item.production_predictions.split(counts), strict=True):
         end = start + MAX_RECORDS_PER_STEP
-        yield copy._replace(
+        yield item._replace(
             first_index=start,
-            extra_columns=[cells[start:end] for cells in copy.extra_columns],
+            extra_columns=[cells[start:end] for cells in item.extra_columns],
             production_predictions=predictions,
-            memory_bytes=copy.memory_bytes if end >= record_count else 0,
+            memory_bytes=item.memory_bytes if end >= record_count else 0,
         )
 
 

@@ -69,22 +69,21 @@ def erase_records(log: PredictionLog, plan: ErasurePlan) -> list[Gap]:
     That run also removes what reached the log after an earlier erasure of any patient.
     """
     record_keys = [(record.request.header.model, record.key) for record in plan.records]
-    selections = defaultdict[tuple[str, int], _Selection](_Selection)
+    selections = defaultdict[int, _Selection](_Selection)
     for model, (request_id, index) in record_keys + plan.report.incomplete_erasures:
         log.store.write(get_marker_key(model, request_id, index), ERASED_MARKER)
-        selection = selections[model, get_request_second(request_id)]
-        selection.indices.setdefault(request_id, set()).add(index)
+        selections[get_request_second(request_id)].indices.setdefault(request_id, set()).add(index)
     for record in plan.records:
-        request = record.request
-        selections[request.header.model, get_request_second(request.entry.request_id)].outcomes += (
+        selections[get_request_second(record.request.entry.request_id)].outcomes += (
             outcome
-            for outcome in request.unmatched_outcomes
+            for outcome in record.request.unmatched_outcomes
             if is_same_estimate(outcome.estimate, record.prediction.estimate)
         )
 
     gaps = []
-    for (model, second), selection in selections.items():
-        for key in _iter_keys_to_erase(log, model, second):
+    models = log.list_models()
+    for second, selection in selections.items():
+        for key in _iter_keys_to_erase(log, models, second):
             try:
                 _erase_from_segment(log, key, selection)
             except UnreadableSegmentError as error:
@@ -115,11 +114,18 @@ def delete_before(log: PredictionLog, model: str, cutoff: datetime) -> int:
     return segment_count
 
 
-def _iter_keys_to_erase(log: PredictionLog, model: str, second: int) -> Iterator[SegmentKey]:
-    """Yield a second's segments with the predictions last, then any that servers added since."""
-    keys = log.list_keys_of_second(model, second)
-    yield from sorted(keys, key=lambda key: key.kind == SegmentKind.PREDICTION)
-    yield from set(log.list_keys_of_second(model, second)).difference(keys)
+def _iter_keys_to_erase(log: PredictionLog, models: list[str], second: int) -> Iterator[SegmentKey]:
+    """Yield a second's segments with the predictions last, then any that servers added since.
+
+    They are those of every model, since a client may have sent an outcome to the wrong one.
+    """
+
+    def list_keys() -> set[SegmentKey]:
+        return {key for model in models for key in log.list_keys_of_second(model, second)}
+
+    keys = list_keys()
+    yield from sorted(keys, key=lambda key: (key.kind == SegmentKind.PREDICTION, key))
+    yield from list_keys() - keys
 
 
 def _erase_from_segment(log: PredictionLog, key: SegmentKey, selection: _Selection) -> None:

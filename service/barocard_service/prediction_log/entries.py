@@ -37,6 +37,8 @@ class SegmentHeader(Struct, dict=True, eq=False, omit_defaults=True):
     """Those that only the shadow version reads."""
     extra_fields: list[str] = []
     """The operator's other fields, which have no declaration."""
+    follow_up_time: dict[str, Any] | None = None
+    """For a time-to-event target, which is the status: the column of its times."""
 
     @classmethod
     def from_model(
@@ -48,10 +50,15 @@ class SegmentHeader(Struct, dict=True, eq=False, omit_defaults=True):
     ) -> Self:
         """Build the header of the segments that `version` serves. No name occurs twice in it."""
         used_names = {ID_FIELD, model.target.name, *(feature.name for feature in model.features)}
+        time_column = None
+        if follow_up := model.target.follow_up:
+            time_column = Feature(name=follow_up.time, type="number", unit=follow_up.unit)
+            used_names.add(follow_up.time)
         shadow_features = [item for item in shadow_features if item.name not in used_names]
         used_names.update(feature.name for feature in shadow_features)
         return cls(
             format=2,
+            follow_up_time=_serialize_feature(time_column) if time_column else None,
             model=version.name,
             version=version.number,
             checksum=version.checksum,
@@ -68,9 +75,9 @@ class SegmentHeader(Struct, dict=True, eq=False, omit_defaults=True):
         return [item["name"] for item in self.features + self.shadow_features] + self.extra_fields
 
     @cached_property
-    def parsed_target(self) -> Feature:
-        """`target`, as a validated `Feature`."""
-        return _parse_feature(self.target)
+    def label_columns(self) -> list[Feature]:
+        """The columns that an outcome fills: the target, then any follow-up time."""
+        return [_parse_feature(fields) for fields in (self.target, self.follow_up_time) if fields]
 
     @cached_property
     def parsed_features(self) -> list[Feature]:
@@ -124,6 +131,7 @@ class OutcomeEntry(Struct, omit_defaults=True, gc=False):
     estimate: float | None
     measured: float | str | None
     """A number in the target's unit, or the name of a class. None withdraws earlier outcomes."""
+    follow_up_time: float | None = None
 
     @property
     def record_index(self) -> int:

@@ -177,7 +177,7 @@ def _make_empty_error(log: PredictionLog, models: list[str], report: ReadReport)
 def _check_csv_keeps_names(headers: Sequence[SegmentHeader]) -> None:
     """Reject a column whose name or level, such as "++", would be escaped as a formula."""
     for header in headers:
-        for column in (*header.parsed_features, header.parsed_target):
+        for column in (*header.parsed_features, *header.label_columns):
             texts = [column.name, *column.levels]
             if encode_csv_header(texts).count(b"'") > "".join(texts).count("'"):
                 raise TableError(

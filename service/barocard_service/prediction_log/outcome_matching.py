@@ -61,22 +61,28 @@ def find_mismatch(
 
 
 def _iter_candidates(
-    sent: float | None, predictions: Sequence[PredictionSummary | None]
+    sent_estimate: float | None, predictions: Sequence[PredictionSummary | None]
 ) -> Iterator[int]:
-    """Yield the records that may have had the estimate `sent`."""
+    """Yield the records that may have had `sent_estimate`."""
     for index, prediction in enumerate(predictions):
-        if prediction and is_same_estimate(sent, prediction.estimate):
+        if prediction and is_same_estimate(sent_estimate, prediction.estimate):
             yield index
 
 
-def is_same_estimate(sent: float | None, served: float | None) -> bool:
+def is_same_estimate(sent_estimate: float | None, logged_estimate: float | None) -> bool:
     """Allow for a client that stored the estimate with fewer decimals, or in single precision."""
-    if sent is None or served is None:
-        return sent is served
-    if isclose(sent, served, rel_tol=FLOAT32_TOLERANCE):
+    if sent_estimate is None or logged_estimate is None:
+        return sent_estimate is logged_estimate
+    if isclose(sent_estimate, logged_estimate, rel_tol=FLOAT32_TOLERANCE):
         return True
     decimal_places = next(
-        (count for count in range(MAX_DECIMAL_PLACES) if round(sent, count) == sent),
+        (
+            count
+            for count in range(MAX_DECIMAL_PLACES)
+            if round(sent_estimate, count) == sent_estimate
+        ),
         MAX_DECIMAL_PLACES,
     )
-    return bool(abs(sent - served) <= 0.5 * 10**-decimal_places * (1 + FLOAT32_TOLERANCE))
+    return bool(
+        abs(sent_estimate - logged_estimate) <= 0.5 * 10**-decimal_places * (1 + FLOAT32_TOLERANCE)
+    )

@@ -104,6 +104,7 @@ class LoggedRecord(msgspec.Struct, gc=False):
             "shadow": shadow
             and {"version": shadow.header.version} | msgspec.to_builtins(shadow.prediction),
             "measured": self.label.measured if self.label else None,
+            "follow_up_time": self.label.follow_up_time if self.label else None,
             "outcomes": msgspec.to_builtins(list(self.outcomes)),
         }
 

@@ -78,8 +78,8 @@ def _find_records(log: PredictionLog, request_id: str) -> list[LoggedRecord]:
     for model in log.list_models():
         keys = log.list_keys_of_second(model, get_request_second(request_id))
         records = join_records(log, model, keys, report)
-        if found := [record for record in records if record.key[0] == request_id]:
-            return found
+        if request_records := [record for record in records if record.key[0] == request_id]:
+            return request_records
     if report.gaps:
         raise BarocardError(f"request {request_id} cannot be read: {report.gaps[0]}")
     raise NotFoundError(

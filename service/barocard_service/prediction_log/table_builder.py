@@ -89,9 +89,9 @@ class TableBuilder:
                 f"the type or unit of {conflicts[0]} differs between the logged versions: export "
                 f"one of them, as {headers[0].model}@{headers[0].version}, or fewer days"
             )
-        self._target_names = {header.parsed_target.name for header in headers}
+        self._label_names = [column.name for header in headers for column in header.label_columns]
         names = [name for header in headers for name in header.field_names]
-        names += [header.parsed_target.name for header in headers]
+        names += self._label_names
         self._value_names = [name for name in dict.fromkeys(names) if name not in conflicts]
 
         self._metadata_columns = list(_METADATA_COLUMNS)
@@ -125,14 +125,18 @@ class TableBuilder:
     def _iter_value_columns(
         self, header: SegmentHeader, records: Sequence[LoggedRecord]
     ) -> Iterator[tuple[str, Any]]:
-        own_declarations = {feature.name: feature for feature in header.parsed_features}
+        header_declarations = {feature.name: feature for feature in header.parsed_features}
         for index, name in enumerate(header.field_names):
-            if name not in own_declarations and name in self._target_names:
+            if name not in header_declarations and name in self._label_names:
                 continue  # only an outcome is a label
             cells = [record.request.entry.columns[index][record.index] for record in records]
-            feature = own_declarations.get(name) or self._declarations.get(name)
+            feature = header_declarations.get(name) or self._declarations.get(name)
             yield name, _normalize_cells(feature, cells) if feature else _format_cells(cells)
-        yield header.parsed_target.name, [row.label and row.label.measured for row in records]
+        labels = [record.label for record in records]
+        target, *time_columns = header.label_columns
+        yield target.name, [label and label.measured for label in labels]
+        for column in time_columns:
+            yield column.name, [label and label.follow_up_time for label in labels]
 
 
 def _merge_declarations(headers: Sequence[SegmentHeader]) -> tuple[dict[str, Feature], list[str]]:
@@ -140,7 +144,7 @@ def _merge_declarations(headers: Sequence[SegmentHeader]) -> tuple[dict[str, Fea
     declarations: dict[str, Feature] = {}
     conflicts = []
     for header in headers:
-        for column in (*header.parsed_features, header.parsed_target):
+        for column in (*header.parsed_features, *header.label_columns):
             first = declarations.setdefault(column.name, column)
             if (first.type, first.unit) != (column.type, column.unit):
                 conflicts.append(column.name)
