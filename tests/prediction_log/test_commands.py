@@ -168,8 +168,10 @@ def test_replay_prints_points_and_agrees(monkeypatch, registry, log, name):
 
 def test_replay_changed_scoring_exits_with_1(monkeypatch, registry, log, name, mpap):
     request_id = serve_at(monkeypatch, registry, log, name, datetime.now(UTC))
-    score = type(mpap).score
-    monkeypatch.setattr(type(mpap), "score", lambda card, values: score(card, values / 2))
+    compute = type(mpap).compute_outputs
+    monkeypatch.setattr(
+        type(mpap), "compute_outputs", lambda card, values, *rest: compute(card, values / 2, *rest)
+    )
     output = invoke("log", "replay", request_id, "--registry", registry.location, *log.options)
     assert output.exit_code == 1
 
