@@ -20,6 +20,7 @@ from support.fhir import (
     UNKNOWN,
     make_area,
     make_bundle,
+    make_imaging_study,
     make_observation,
     make_patient,
     make_quantity,
@@ -40,6 +41,7 @@ BMI_FEATURES = [
     Feature(name="height", type="number", unit="m"),
     Feature(name="bmi", type="number", unit="kg/m2", formula="weight / height ^ 2"),
 ]
+RESULT_IDENTIFIER = {"identifier": [{"system": "urn:example:result", "value": "1"}]}
 CASES_AS_OF = "2026-12-31"
 
 
@@ -119,7 +121,8 @@ def test_partial_or_old_bundle_is_rejected(five_input_card, read_case, name, mes
     ("fields", "message"),
     [
         ({"link": [{"relation": "next"}]}, "one page"),
-        ({"link": [{"relation": "previous"}]}, "one page"),
+        ({"link": [{"relation": "Previous"}]}, "one page"),
+        ({"entry": [{"response": {"outcome": make_outcome("error", "timeout")}}]}, "with an error"),
         ({"total": 2}, "one page"),
         (
             {"total": 1, "entry": [{"resource": make_patient(), "search": {"mode": "include"}}]},
@@ -195,6 +198,11 @@ def test_group_is_rejected(subject):
     assert_rejected("not a Patient", [group, make_area(700, subject=subject)])
 
 
+def test_merged_patient_is_rejected():
+    patient = make_patient(link=[{"type": "replaced-by", "other": {"reference": "Patient/p2"}}])
+    assert_rejected("merged", [patient, make_area(700)])
+
+
 def test_patient_included_by_two_searches_is_one_patient():
     patients = [make_patient(), make_patient(meta={"versionId": "2"})]
     assert read_value(patients, SEX) == "M"
@@ -232,6 +240,52 @@ def test_retraction_without_id_is_recognized(to_entry):
     assert_rejected("area is absent", list(map(to_entry, versions)))
 
 
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ({}, {}),
+        (RESULT_IDENTIFIER, RESULT_IDENTIFIER | {"effectiveDateTime": "2026-02-01"}),
+        (RESULT_IDENTIFIER | {"id": "a"}, RESULT_IDENTIFIER),
+        (RESULT_IDENTIFIER | {"id": "a"}, RESULT_IDENTIFIER | {"id": "b"}),
+    ],
+)
+def test_retraction_under_another_url_is_recognized(first, second):
+    area = omit_id(make_area(700))
+    entries = [
+        {"fullUrl": "urn:uuid:1", "resource": area | first},
+        {"fullUrl": "urn:uuid:2", "resource": area | second | {"status": "entered-in-error"}},
+    ]
+    assert_rejected("area is absent", entries)
+
+
+def test_repeated_measurements_with_own_ids_may_share_an_identifier():
+    older = make_area(100, time="2026-02-01", id="older", status="corrected", **RESULT_IDENTIFIER)
+    assert read_value([older, make_area(700, **RESULT_IDENTIFIER)]) == 700
+
+
+def test_correction_with_new_id_wins_over_higher_version_id():
+    original = make_area(100, meta={"versionId": "2"}, **RESULT_IDENTIFIER)
+    correction = make_area(700, id="b", meta={"versionId": "1"}, status="corrected")
+    assert read_value([original, correction | RESULT_IDENTIFIER]) == 700
+
+
+def test_same_id_on_two_servers_is_two_resources():
+    subject = {"identifier": {"system": MRN, "value": "1"}}
+    areas = {
+        "a": make_area(100, time="2026-02-01", status="corrected", subject=subject),
+        "b": make_area(700, subject=subject),
+    }
+    entries = [
+        {"fullUrl": f"https://{host}.example/Observation/area", "resource": area}
+        for host, area in areas.items()
+    ]
+    assert read_value(entries) == 700
+
+
+def test_observation_whose_focus_is_its_subject_counts():
+    assert read_value([make_area(700, focus=[{"reference": "Patient/p1"}])]) == 700
+
+
 def test_unordered_versions_with_different_times_are_rejected():
     assert_rejected("two versions", [make_area(700), make_area(100, time="2026-02-01")])
 
@@ -257,6 +311,7 @@ def test_value_within_its_limit_is_used(time, options):
         make_area(700, time="2025"),
         make_area(700, time=None, issued="1998-01-01T00:00:00Z"),
         make_area(700, time=None, effectivePeriod={"start": "1998"}),
+        make_area(700, time=None, effectiveTiming={"event": ["1998-01-01"]}),
     ],
 )
 def test_value_that_may_be_past_its_limit_is_rejected(area):
@@ -278,6 +333,11 @@ def test_undated_value_is_used_with_note():
     inputs = decode([make_area(700, time=None)])
     assert (inputs.record, inputs.input_dates, inputs.is_final) == ({"area": 700}, {}, True)
     assert inputs.notes == ["area is from an Observation without a date, which may be old"]
+
+
+def test_undated_imaging_study_is_used_with_note():
+    inputs = decode([make_imaging_study()], [], needs_study=True)
+    assert inputs.notes == ["the ImagingStudy has no date, and may be old"]
 
 
 def test_age_is_as_of_request_and_not_of_observations():
@@ -328,6 +388,7 @@ def test_code_implied_by_name_yields_to_explicit_observation():
         ("x", "kcal", {"value": 2000, "code": "[Cal]"}, 2000),
         ("x", "bpm", {"value": 88, "unit": "beats/minute"}, 88),
         ("x", "kg", {"value": 154, "unit": "lbs"}, 69.85322498),
+        ("x", "kg", {"value": 154, "code": "lb"}, 69.85322498),
         ("x", "mL", {"value": 180, "unit": "ML"}, 180),
         ("x", None, {"value": 38, "code": "{score}"}, 38),
         ("x", None, {"value": 38, "code": "g/g"}, 38),
@@ -380,6 +441,7 @@ def test_provisional_condition_is_not_final():
     [
         [],
         [make_condition("active", "refuted")],
+        [make_condition(verificationStatus={"coding": [{"code": "local"}, {"code": "refuted"}]})],
         [make_condition(onsetDateTime="2062")],
         [make_condition(id="c"), make_condition("active", "entered-in-error", id="c")],
     ],
@@ -395,6 +457,7 @@ def test_no_condition_means_no_only_with_absent_level(resources):
         ([make_condition("resolved")], "not active"),
         ([make_condition(abatementDateTime="2020")], "not active"),
         ([make_condition("active", "differential")], "not active"),
+        ([make_condition(verificationStatus={"text": "Ruled out"})], "not active"),
         ([make_observation("hypertension", {"valueBoolean": True}, time="2012")], "its limit"),
         ([make_condition(), make_observation("hypertension", {"valueBoolean": False})], "denies"),
         ([make_condition(subject={"reference": "Patient/p2"}), make_patient()], "one patient"),

@@ -34,6 +34,7 @@ class _Request(Element, frozen=True):
 
 class _Response(Element, frozen=True):
     status: str = "200"
+    outcome: dict[str, Any] | None = None
 
 
 class _BundleEntry(Element, frozen=True):
@@ -88,12 +89,17 @@ def _add_entries(fields: object, path: str, entries: list[Entry], depth: int) ->
     _check_complete(bundle, path)
 
     for index, entry in enumerate(bundle.entry):
+        if outcome := entry.response.outcome:
+            entries.append(_parse_entry(outcome, f"{path}.entry[{index}].response.outcome"))
         if entry.resource is not None:
             entry_path = f"{path}.entry[{index}].resource"
-            header = convert_element(entry.resource, Resource, entry_path)
-            entries.append(Entry(entry_path, entry.full_url, header, entry.resource))
-            if header.resource_type == "Bundle":
+            entries.append(_parse_entry(entry.resource, entry_path, entry.full_url))
+            if entry.resource["resourceType"] == "Bundle":
                 _add_entries(entry.resource, entry_path, entries, depth + 1)
+
+
+def _parse_entry(fields: dict[str, Any], path: str, full_url: str = "") -> Entry:
+    return Entry(path, full_url, convert_element(fields, Resource, path), fields)
 
 
 def _check_complete(bundle: _Bundle, path: str) -> None:
@@ -105,7 +111,7 @@ def _check_complete(bundle: _Bundle, path: str) -> None:
             path,
         )
 
-    is_page = any(link.relation in _PAGING_RELATIONS for link in bundle.link)
+    is_page = any(link.relation.lower() in _PAGING_RELATIONS for link in bundle.link)
     if is_page or bundle.total > sum(map(_is_match, bundle.entry)):
         raise make_content_error(
             "the Bundle is one page of a search, so a newer value may be on another: send the "

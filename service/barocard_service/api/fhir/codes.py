@@ -1,7 +1,14 @@
 """The codes by which an Observation or a Condition matches a feature."""
 
 from barocard_scoring.schema.columns import Feature
-from barocard_scoring.schema.demographics import LOINC_SYSTEM, is_age_feature, is_sex_feature
+from barocard_scoring.schema.demographics import (
+    AGE_CODE,
+    LOINC_SYSTEM,
+    SEX_AT_BIRTH_CODE,
+    SEX_CODE,
+    is_age_feature,
+    is_sex_feature,
+)
 from barocard_scoring.utils.name_matching import normalize_name
 from barocard_service.api.fhir.resources import CodeableConcept
 
@@ -14,13 +21,12 @@ _SYSTEMS_BY_OID = {
     "urn:oid:2.16.840.1.113883.6.1": LOINC_SYSTEM,
     "urn:oid:2.16.840.1.113883.6.96": "http://snomed.info/sct",
 }
-_AGE_CODE, _SEX_CODE = "30525-0", "46098-0"
 # LOINC's codes of the same quantity by a stated method, which also supply the general code.
 _SPECIFIC_CODES = {
     "29463-7": ["3141-9"],  # body weight: measured
     "8302-2": ["3137-7", "8306-3", "8308-9"],  # body height: measured, lying, standing
     "8867-4": ["8889-8"],  # heart rate: by pulse oximetry
-    _SEX_CODE: ["76689-9"],  # assigned at birth
+    SEX_CODE: [SEX_AT_BIRTH_CODE],
 }
 # The abbreviations that have one meaning. They give a code to a feature that declares none.
 _CODES_BY_NAME = {"lvedv": "8821-1", "rvedv": "8822-9", "lvesv": "8823-7", "rvesv": "8824-5"}
@@ -45,9 +51,9 @@ def list_feature_keys(feature: Feature) -> list[CodeKey]:
     """List the codes that `feature` declares, their more specific forms, and its own name."""
     keys = [(_SYSTEMS_BY_OID.get(item.system, item.system), item.code) for item in feature.codes]
     if is_age_feature(feature):
-        keys.append((LOINC_SYSTEM, _AGE_CODE))
+        keys.append((LOINC_SYSTEM, AGE_CODE))
     if is_sex_feature(feature):
-        keys.append((LOINC_SYSTEM, _SEX_CODE))
+        keys.append((LOINC_SYSTEM, SEX_CODE))
     specific_keys = [
         (LOINC_SYSTEM, specific_code)
         for system, code in keys

@@ -68,12 +68,15 @@ def decode_bundle(body: bytes | bytearray, query: BundleQuery) -> DecodedBundle:
     inputs = list(inputs_by_name.values())
     times = {name: selected.time for name, selected in inputs_by_name.items()}
     entries = {selected.entry.path: selected.entry for selected in inputs if selected.entry}
+    notes = [*selector.notes, *(note for selected in inputs for note in selected.notes)]
     study_reference = None
     if query.needs_study:
         entry, study, _ = selector.select_study()
         study_reference = _read_study_reference(study, entry.path)
         entries[entry.path] = entry
-        times.setdefault(IMAGE_INPUT_NAME, study.started)
+        times.setdefault(IMAGE_INPUT_NAME, study.effective_time)
+        if not study.effective_time:
+            notes.append("the ImagingStudy has no date, and may be old")
 
     return DecodedBundle(
         record=record,
@@ -82,7 +85,7 @@ def decode_bundle(body: bytes | bytearray, query: BundleQuery) -> DecodedBundle:
         as_of=time.as_of,
         input_references=[entry.build_reference() for entry in entries.values()],
         input_dates={name: text.partition("T")[0] for name, text in times.items() if text},
-        notes=[*selector.notes, *(note for selected in inputs for note in selected.notes)],
+        notes=notes,
         is_final=all(selected.is_final for selected in inputs),
     )
 
@@ -110,7 +113,8 @@ def _select_inputs(
         issues = [issue for feature in features for issue in errors.get(feature.name, ())]
         raise HTTPError(422, "the Bundle was rejected", issues)
 
-    outdated_names = {feature.name for feature in features if _is_outdated(feature, inputs)}
+    derived_features = [feature for feature in features if feature.formula]
+    outdated_names = {feature.name for feature in derived_features if _is_outdated(feature, inputs)}
     return {name: selected for name, selected in inputs.items() if name not in outdated_names}
 
 

@@ -10,6 +10,15 @@ from barocard_service.asgi.responses import HTTPError
 UCUM_SYSTEM = "http://unitsofmeasure.org"
 
 _BIRTH_SEX_URL = "http://hl7.org/fhir/us/core/StructureDefinition/us-core-birthsex"
+# From the most doubtful to the most certain.
+_VERIFICATION_STATUSES = (
+    "entered-in-error",
+    "refuted",
+    "differential",
+    "unconfirmed",
+    "provisional",
+    "confirmed",
+)
 _REFERENCE_PATTERN = re.compile(r"[!-~]{1,1024}")
 _RESOURCE_URL = re.compile(r"(?P<base>.*/)?(?P<name>(?P<type>[A-Z][A-Za-z]+)/[^/]+)")
 
@@ -43,6 +52,12 @@ class Period(Element, frozen=True):
 
     start: str = ""
     end: str = ""
+
+
+class Timing(Element, frozen=True):
+    """The times of an event that may repeat. Its schedule is not read."""
+
+    event: tuple[str, ...] = ()
 
 
 class Identifier(Element, frozen=True):
@@ -119,14 +134,20 @@ class Observation(Measurement, frozen=True):
     effective_date_time: str = ""
     effective_instant: str = ""
     effective_period: Period = Period()
+    effective_timing: Timing = Timing()
     issued: str = ""
     component: tuple[Measurement, ...] = ()
 
     @property
     def effective_time(self) -> str:
         """When it was measured, or an empty string."""
-        period = self.effective_period
-        return self.effective_date_time or self.effective_instant or period.end or period.start
+        return (
+            self.effective_date_time
+            or self.effective_instant
+            or self.effective_period.end
+            or self.effective_period.start
+            or max(self.effective_timing.event, default="")
+        )
 
 
 class Condition(Element, frozen=True):
@@ -135,7 +156,7 @@ class Condition(Element, frozen=True):
     identifier: tuple[Identifier, ...] = ()
     code: CodeableConcept = CodeableConcept()
     clinical_status: CodeableConcept = CodeableConcept()
-    verification_status: CodeableConcept = CodeableConcept()
+    verification_status: CodeableConcept | None = None
     onset_date_time: str = ""
     onset_period: Period = Period()
     recorded_date: str = ""
@@ -145,19 +166,29 @@ class Condition(Element, frozen=True):
 
     @property
     def status(self) -> str:
-        """The code of `verification_status`, or an empty string."""
-        return self.verification_status.coding[0].code if self.verification_status.coding else ""
+        """FHIR's own code among those of `verification_status`, or else `unknown`."""
+        if self.verification_status is None:
+            return "confirmed"
+        codes = self.verification_status.codes | {self.verification_status.text.lower()}
+        return next((status for status in _VERIFICATION_STATUSES if status in codes), "unknown")
 
     @property
-    def onset_time(self) -> str:
+    def effective_time(self) -> str:
         """When it began or else was recorded, or an empty string."""
         return self.onset_date_time or self.onset_period.start or self.recorded_date
+
+
+class PatientLink(Element, frozen=True):
+    """How another Patient resource of the same person relates to this one."""
+
+    type: str = ""
 
 
 class Patient(Element, frozen=True):
     """The identifiers, gender and birth date of a Patient."""
 
     identifier: tuple[Identifier, ...] = ()
+    link: tuple[PatientLink, ...] = ()
     gender: str = ""
     birth_date: str = ""
     extension: tuple[Extension, ...] = ()
@@ -179,7 +210,7 @@ class ImagingStudy(Element, frozen=True):
     """The status, date, identifiers and series of an ImagingStudy."""
 
     status: str = ""
-    started: str = ""
+    effective_time: str = msgspec.field(default="", name="started")
     identifier: tuple[Identifier, ...] = ()
     series: tuple[ImagingSeries, ...] = ()
 

@@ -6,6 +6,7 @@ retractions, apply the dates, and take the newest.
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
 from math import inf
@@ -27,6 +28,7 @@ from barocard_service.api.fhir.resources import (
     ImagingStudy,
     Measurement,
     Observation,
+    Reference,
     make_content_error,
 )
 from barocard_service.api.fhir.subjects import find_subject
@@ -39,7 +41,7 @@ MAX_DAYS_SINCE_AGE_OBSERVATION = 365  # whatever the limit, since an older one i
 _FINAL_STATUSES = {"final", "amended", "corrected"}
 _UNVERIFIED_STATUSES = {"preliminary", "unknown"}
 _ACTIVE_STATUSES = {"active", "recurrence", "relapse"}
-_UNCONFIRMED_STATUSES = {"provisional", "unconfirmed"}
+_DIAGNOSED_STATUSES = {"confirmed", "provisional", "unconfirmed"}
 
 
 class SelectedInput(NamedTuple):
@@ -60,13 +62,14 @@ class MissingInput(NamedTuple):
     cause: str
 
 
-class _Candidate(NamedTuple):
-    """An Observation, or one of its components, whose code matches a feature."""
+@dataclass
+class _Candidate:
+    """An Observation, or one of its components. Its dates are parsed only if a feature needs it."""
 
     version: Version[Observation]
     measurement: Measurement
 
-    @property
+    @cached_property
     def effective_span(self) -> TimeSpan:
         return parse_time_span(self.version.resource.effective_time, self.version.entry.path)
 
@@ -121,7 +124,7 @@ class InputSelector:
                 f"this model needs exactly one available ImagingStudy, got {len(studies)}"
             )
         ((entry, study, _),) = studies
-        span = parse_time_span(study.started, entry.path)
+        span = parse_time_span(study.effective_time, entry.path)
         days = self._default_max_age_days
         if self._time.precedes(span) or self._time.count_days_since(span.end) > days:
             cause = f"the ImagingStudy is in the future, or older than the limit of {days:g} days"
@@ -233,13 +236,13 @@ class InputSelector:
         for version in self._conditions:
             if not keys.isdisjoint(list_concept_keys(version.resource.code)):
                 _check_usable(version, feature)
-                onset = parse_time_span(version.resource.onset_time, version.entry.path)
+                onset = parse_time_span(version.resource.effective_time, version.entry.path)
                 conditions += [] if self._time.precedes(onset) else [version]
         return conditions
 
     def _is_active(self, version: Version[Condition]) -> bool:
         condition = version.resource
-        if condition.status == "differential":
+        if condition.status not in _DIAGNOSED_STATUSES:
             return False
         if abatement_time := condition.abatement_date_time or condition.abatement_period.start:
             return self._time.precedes(parse_time_span(abatement_time, version.entry.path))
@@ -249,20 +252,26 @@ class InputSelector:
 def _index_observations(
     versions: Sequence[Version[Observation]],
 ) -> dict[CodeKey, list[_Candidate]]:
-    """Index the results by code. One with a `focus` is not about the patient, but a fetus, say."""
+    """Index the results by code. One with another `focus`, such as a fetus, is left out."""
     candidates = defaultdict[CodeKey, list[_Candidate]](list)
     for version in versions:
         observation = version.resource
-        if observation.status != "registered" and not observation.focus:
+        if observation.status != "registered" and _is_about_subject(version):
             for measurement in (observation, *observation.component):
                 for key in list_concept_keys(measurement.code):
                     candidates[key].append(_Candidate(version, measurement))
     return candidates
 
 
+def _is_about_subject(version: Version[Observation]) -> bool:
+    subject = version.entry.header.subject
+    url = subject.reference if isinstance(subject, Reference) else ""
+    return all(url and focus.reference == url for focus in version.resource.focus)
+
+
 def _read_newest(candidates: Sequence[_Candidate], feature: Feature) -> SelectedInput:
     newest = select_latest(candidates, [candidate.effective_span for candidate in candidates])
-    if len({candidate.effective_span for candidate in newest}) == 1:
+    if len(newest) > 1 and len({candidate.effective_span for candidate in newest}) == 1:
         # A correction has the same effective time as the original, and is issued later.
         newest = select_latest(newest, [candidate.issued_span for candidate in newest])
 
@@ -285,7 +294,7 @@ def _read_newest(candidates: Sequence[_Candidate], feature: Feature) -> Selected
 
 
 def _read_candidate(candidate: _Candidate, feature: Feature) -> Cell:
-    version, measurement = candidate
+    version, measurement = candidate.version, candidate.measurement
     if version.resource.status not in _FINAL_STATUSES | _UNVERIFIED_STATUSES:
         cause = f"the Observation of {feature.name} needs a valid status"
         raise make_content_error(cause, version.entry.path)
@@ -296,10 +305,10 @@ def _read_candidate(candidate: _Candidate, feature: Feature) -> Cell:
 def _read_conditions(
     versions: Sequence[Version[Condition]], feature: Feature, yes_level: Cell
 ) -> SelectedInput:
-    confirmed = [item for item in versions if item.resource.status not in _UNCONFIRMED_STATUSES]
+    confirmed = [item for item in versions if item.resource.status == "confirmed"]
     entry, condition, _ = (confirmed or versions)[0]
     notes = [] if confirmed else [f"{feature.name} is from a Condition that is not confirmed"]
-    return SelectedInput(yes_level, entry, condition.onset_time, notes, bool(confirmed))
+    return SelectedInput(yes_level, entry, condition.effective_time, notes, bool(confirmed))
 
 
 def _check_usable(

@@ -51,7 +51,7 @@ def find_subject(entries: Sequence[Entry], today: date) -> Subject:
     """Return the Bundle's patient. Raise `HTTPError` unless it is certain that there is one."""
     patient_entries = [entry for entry in entries if entry.header.resource_type == "Patient"]
     patients = [entry.parse_as(Patient) for entry in patient_entries]
-    references = [(entry, reference) for entry in entries for reference in _iter_subjects(entry)]
+    references = _list_distinct_references(entries)
     _check_subject_types(references, entries)
 
     patient_mentions = list(map(_describe_patient, patient_entries, patients, strict=True))
@@ -61,13 +61,18 @@ def find_subject(entries: Sequence[Entry], today: date) -> Subject:
         _are_copies(patient_entries, patients)
         and _refer_to_one_resource(mentions, patient_mentions)
         and _identify_one_patient(mentions, patient_mentions)
-        and _are_linked(named_mentions)
+        # Two names that do not conflict, such as a URL and an identifier, may be two people.
+        and len(group_by_shared_keys(named_mentions, _Mention.list_keys)) <= 1
     )
     if not has_one_patient:
         raise make_content_error(
             "the Bundle may be about more than one patient: its Patient and every subject must "
             "agree, and share a reference or an identifier"
         )
+
+    if any(link.type == "replaced-by" for patient in patients for link in patient.link):
+        cause = "the Patient was merged into another, which may have newer values: send that one"
+        raise make_content_error(cause, patient_entries[0].path)
 
     urls = [reference.reference for _, reference in references]
     urls += [url for entry in patient_entries for url in (entry.full_url, entry.relative_url)]
@@ -77,6 +82,16 @@ def find_subject(entries: Sequence[Entry], today: date) -> Subject:
         reference=next(filter(is_valid_reference, urls), ""),
         identifiers=_list_current_identifiers(named_mentions, today),
     )
+
+
+def _list_distinct_references(entries: Sequence[Entry]) -> list[tuple[Entry, Reference]]:
+    """List each subject once for each server, with an entry that has it."""
+    references = {
+        (parse_resource_url(entry.full_url).base, reference): (entry, reference)
+        for entry in entries
+        for reference in _iter_subjects(entry)
+    }
+    return list(references.values())
 
 
 def _iter_subjects(entry: Entry) -> Iterator[Reference]:
@@ -155,11 +170,6 @@ def _identify_one_patient(mentions: Sequence[_Mention], patients: Sequence[_Ment
         for mention in mentions
         for identifier in mention.identifiers
     )
-
-
-def _are_linked(mentions: Sequence[_Mention]) -> bool:
-    """Two names that do not conflict, such as a URL and an identifier, may still be two people."""
-    return len(group_by_shared_keys(mentions, _Mention.list_keys)) <= 1
 
 
 def _list_current_identifiers(mentions: Sequence[_Mention], today: date) -> tuple[Identifier, ...]:

@@ -54,16 +54,25 @@ _TEMPERATURE_SCALES = {
 }
 
 
+def is_ucum_code(code: str) -> bool:
+    """Return whether `code` is valid UCUM."""
+    return _parse_code(code) is not None
+
+
+@lru_cache
 def find_ucum_code(unit_text: str | None) -> str | None:
     """Return the UCUM code of a unit as people spell it, such as mm2 for mm², or else None."""
     code = to_ucum_spelling(unit_text or "1")
-    return None if _parse_code(code) is None else code
+    return code if is_ucum_code(code) else None
 
 
 def convert_value(value: float, source_code: str, target_code: str) -> float | None:
     """Convert `value` between two UCUM units. Return None if they are not commensurable."""
     source, target = _parse_code(source_code), _parse_code(target_code)
     if source is None or target is None or source.exponents != target.exponents:
+        return None
+    # A ratio of moles is not one of masses, nor a percentage: an HbA1c of 53 mmol/mol is 7%.
+    if not source.exponents and ("mol" in source_code) != ("mol" in target_code):
         return None
     if source == target:
         return value

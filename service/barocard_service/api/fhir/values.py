@@ -14,7 +14,12 @@ from barocard_service.api.fhir.resources import (
     Quantity,
     make_content_error,
 )
-from barocard_service.api.fhir.ucum import MAX_CODE_LENGTH, convert_value, find_ucum_code
+from barocard_service.api.fhir.ucum import (
+    MAX_CODE_LENGTH,
+    convert_value,
+    find_ucum_code,
+    is_ucum_code,
+)
 
 type Cell = float | str | None
 
@@ -101,14 +106,15 @@ def _convert_to_schema_unit(
     if not is_coded and casefold_text(unit) == casefold_text(feature.unit or ""):
         return number
 
-    source_code = unit if is_coded else _read_unit_text(unit, target_code)
+    # Some systems put a spelling such as mmHg in the code.
+    source_code = unit if is_coded and is_ucum_code(unit) else _read_unit_text(unit, target_code)
     if source_code and target_code:
         # Without a unit, the training table may have had 38% as 38 or as 0.38.
         if not feature.unit and convert_value(1, source_code, target_code) not in (1, None):
             cause = f"{feature.name} has no unit to convert to: send it with the UCUM code 1"
             raise make_content_error(cause, path)
         codes = source_code, target_code
-        if is_monovalent_ion(feature):
+        if "eq" in source_code + target_code and is_monovalent_ion(feature):
             codes = source_code.replace("eq", "mol"), target_code.replace("eq", "mol")
         if (converted := convert_value(number, *codes)) is not None:
             return converted
@@ -119,11 +125,9 @@ def _convert_to_schema_unit(
 
 def _read_unit_text(text: str, target_code: str | None) -> str | None:
     """Return the UCUM code of `Quantity.unit`, unless its writer may have meant another unit."""
-    code = (
-        None
-        if text in _AMBIGUOUS_UNIT_TEXTS or len(text) > MAX_CODE_LENGTH
-        else find_ucum_code(text)
-    )
+    if text in _AMBIGUOUS_UNIT_TEXTS or len(text) > MAX_CODE_LENGTH:
+        return None
+    code = find_ucum_code(text)
     if code == "1":  # a number without a unit may be in the feature's: 38 for 38%
         return code if target_code == "1" else None
     factor = convert_value(1, code or "", target_code or "")

@@ -57,36 +57,35 @@ def resolve_versions[R: ClinicalResource](
     ]
     bases = {parse_resource_url(version.entry.full_url).base for version in versions} - {""}
     list_keys = partial(_list_identity_keys, has_several_servers=len(bases) > 1)
-
-    current_versions: list[Version[R]] = []
-    for group in group_by_shared_keys(versions, list_keys):
-        latest = _select_latest_versions(group) if len(group) > 1 else group
-        distinct = {version.resource: version for version in latest}.values()
-        current_versions += [
-            version._replace(is_ambiguous=len(distinct) > 1)
-            for version in distinct
-            if version.resource.status not in _RETRACTED_STATUSES
-        ]
-    return current_versions
+    return [
+        version
+        for group in group_by_shared_keys(versions, list_keys)
+        for version in (_select_latest_versions(group) if len(group) > 1 else group)
+        if version.resource.status not in _RETRACTED_STATUSES
+    ]
 
 
 def _list_identity_keys(version: Version[Any], has_several_servers: bool) -> list[Hashable]:
-    """List what identifies a resource: its URLs, or else its identifiers, or else its content."""
+    """List the keys of a resource. Entries that share one are versions of the same resource."""
     entry, resource, _ = version
     full_url = parse_resource_url(entry.full_url)
     server = full_url.base if has_several_servers else ""
-    if urls := {full_url.name, entry.relative_url} - {""}:
-        return [(server, url) for url in urls]
+    keys: list[Hashable] = [(server, url) for url in (full_url.name, entry.relative_url) if url]
 
     # The members of a panel may share an identifier, such as an accession number.
     code_hash = None if isinstance(resource, ImagingStudy) else hash(resource.code)
-    if identifiers := [identifier for identifier in resource.identifier if identifier.value]:
-        return [(identifier.system, identifier.value, code_hash) for identifier in identifiers]
-    if isinstance(resource, Observation):
-        return [replace(resource, status="", issued="")]
+    identifiers = [
+        (item.system, item.value, code_hash) for item in resource.identifier if item.value
+    ]
+    keys += [(identifier, resource.effective_time) for identifier in identifiers]
+    # A URN may be generated for each entry, so only a server's id shows that two resources differ.
+    if entry.relative_url or full_url.resource_type:
+        return keys
+    if identifiers or isinstance(resource, ImagingStudy):
+        return [*keys, *identifiers]
     if isinstance(resource, Condition):
-        return [(code_hash, resource.onset_time)]
-    return []
+        return [*keys, (code_hash, resource.effective_time)]
+    return [*keys, replace(resource, status="", issued="")]
 
 
 def _select_latest_versions[R: ClinicalResource](versions: list[Version[R]]) -> list[Version[R]]:
@@ -98,13 +97,17 @@ def _select_latest_versions[R: ClinicalResource](versions: list[Version[R]]) -> 
         highest_rank = max(map(get_rank, versions))
         return [version for version in versions if get_rank(version) == highest_rank]
 
-    versions = select_by_time(lambda version: version.entry.header.meta.last_updated)
-    if all(_is_counter(version.entry.header.meta.version_id) for version in versions):
-        versions = select_by_rank(lambda version: int(version.entry.header.meta.version_id))
+    # `meta` describes the history of one id.
+    if len({version.entry.header.id for version in versions}) == 1:
+        versions = select_by_time(lambda version: version.entry.header.meta.last_updated)
+        if all(_is_counter(version.entry.header.meta.version_id) for version in versions):
+            versions = select_by_rank(lambda version: int(version.entry.header.meta.version_id))
     versions = select_by_rank(
         lambda version: _STATUS_RANKS.get(version.resource.status, _DEFAULT_STATUS_RANK)
     )
-    return select_by_time(lambda version: getattr(version.resource, "issued", ""))
+    versions = select_by_time(lambda version: getattr(version.resource, "issued", ""))
+    distinct = {version.resource: version for version in versions}.values()
+    return [version._replace(is_ambiguous=len(distinct) > 1) for version in distinct]
 
 
 def _is_counter(version_id: str) -> bool:
