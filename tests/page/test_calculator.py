@@ -18,7 +18,7 @@ from support.cards import (
 )
 from support.server import sum_metric, wait_until
 
-FLAG_TEXTS = {True: "Flagged: ph", False: "Not flagged", None: "Flag undecided"}
+FLAG_TEXTS = {True: "Flagged: above 25 mmHg", False: "Not flagged", None: "Flag undecided"}
 MARKUP_LEVELS = ["<b>x</b>", "=1+1", '"><img src=x onerror=alert(1)>']
 
 
@@ -36,7 +36,7 @@ def test_page_published_cases_shows_their_results(calculator, page):
 
     for values, estimate, total_range, flag, _ in PUBLISHED_CASES:
         calculator.fill(values)
-        expected = estimate or "{} to {}".format(*total_range)
+        expected = f"{estimate:.2f}" if estimate else "{:.2f} to {:.2f}".format(*total_range)
         expect(calculator.estimate).to_have_text(f"{expected} mmHg")
         expect(calculator.flag).to_have_text(FLAG_TEXTS[flag])
 
@@ -89,8 +89,8 @@ def test_contributions_use_labels_and_units(scored_card):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("0.6", r"outside the valid limits: 2 to 100\s%"),
-        ("30 %", "not a finite number"),
+        ("0.6", r"not valid: check it and its unit\. Training had "),
+        ("30 mL", "Type a number, in %"),
         ("1,215", r"two numbers\. Type 1\.215 or 1215\."),
     ],
 )
@@ -100,6 +100,30 @@ def test_field_invalid_value_shows_error_and_no_result(scored_card, page, text, 
     expect(scored_card.get_field(2)).to_have_accessible_description(re.compile(message))
     expect(scored_card.error).to_have_text("Check right ventricular ejection fraction.")
     expect(scored_card.estimate).to_have_count(0)
+
+
+@pytest.mark.parametrize("text", ["30%", "30 %"])
+def test_field_value_with_its_unit_is_read(scored_card, text):
+    scored_card.set_field(2, 60)
+    expect(scored_card.estimate).to_have_text("53.41 mmHg")
+    scored_card.set_field(2, text)
+    expect(scored_card.estimate).to_have_text("59.31 mmHg")
+
+
+def test_field_hint_gives_training_range_not_derived_limits(calculator, deployer, page):
+    feature = make_numeric_feature("age", unit="years", limits=[4, 420], seen=[20, 84])
+    calculator.open(deployer.deploy(make_card([feature], [make_step_term("age", [50], [0, 1])])))
+
+    expect(page.locator(".field .hint")).to_have_text("20 to 84 years in training")
+
+
+def test_estimate_has_decimal_places_of_its_points(calculator, deployer):
+    card = make_card([make_numeric_feature("x")], [make_step_term("x", [1], [0, 0.5])], 53.5)
+    calculator.open(deployer.deploy(card))
+    calculator.fill([1])
+
+    expect(calculator.estimate).to_have_text("54.0")
+    expect(calculator.details.locator(".total td:last-child")).to_have_text("54.0")
 
 
 def test_field_error_is_accessible(scored_card, page):
@@ -128,7 +152,7 @@ def test_field_unknown_checkbox_overrides_and_restores_value(scored_card, page):
     checkbox = page.get_by_label("Septal angle in systole is unknown")
 
     checkbox.check()
-    expect(scored_card.estimate).to_have_text("48.6 to 59.31 mmHg")
+    expect(scored_card.estimate).to_have_text("48.60 to 59.31 mmHg")
     checkbox.uncheck()
     expect(scored_card.estimate).to_have_text("59.31 mmHg")
 
@@ -191,7 +215,7 @@ def test_page_markup_in_model_stays_text(calculator, deployer, page):
         calculator.fill([level])
         expect(calculator.details.locator(".increase")).to_have_text(f"<b>x</b>: {level}+{points}")
         expect(page.locator("#card tr:has([aria-current]) th")).to_have_text(f"c = {level}")
-    assert page.locator("main :is(b, img):not(#image *)").count() == 0
+    assert page.locator("main :is(b, img):not(#image *, dialog *)").count() == 0
 
 
 def test_edit_with_slow_response_removes_result_at_once(scored_card, page, proxy):

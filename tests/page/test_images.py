@@ -1,5 +1,6 @@
 """Loading an image, choosing its frames, and keeping two patients' data separate."""
 
+import json
 import re
 import shutil
 
@@ -7,7 +8,7 @@ import pandas as pd
 import pytest
 from playwright.sync_api import expect
 
-from support.browser import PHONE, assert_accessible
+from support.browser import PHONE, assert_accessible, print_pages
 from support.cli import ROOT
 from support.server import wait_until
 
@@ -25,13 +26,15 @@ def test_real_cine_shows_frames_that_can_be_changed(
 
     expect(page.locator("#image-name")).to_have_text("SCD0000301")
     expect(calculator.previews).to_have_count(3)
-    expect(calculator.estimate).to_have_text(f"{model.predict(table).estimate[0]:g} mmHg")
+    expect(calculator.estimate).to_have_text(
+        f"{model.predict(table).estimate[0]:.{model.places}f} mmHg"
+    )
     expect(calculator.details).to_contain_text("× (74 − 65 years)")
 
     automatic_preview = page.locator("#preview-systole").get_attribute("src")
     page.locator("#frame-systole").fill("15")
     expected = model.predict(table.assign(image_systole=15)).estimate[0]
-    expect(calculator.estimate).to_have_text(f"{expected:g} mmHg")
+    expect(calculator.estimate).to_have_text(f"{expected:.{model.places}f} mmHg")
     expect(page.locator("#preview-systole")).not_to_have_attribute("src", automatic_preview)
     assert_accessible(page)
 
@@ -175,9 +178,7 @@ def test_filling_form_uploads_once_after_file_moved(calculator, page, proxy, cin
     directory.rename(tmp_path / "moved")
     calculator.click("Mark the rest unknown")
     calculator.set_field(0, 74)
-    calculator.click("Calculate")
-    calculator.confirm("Same patient")
-    expect(calculator.estimate).to_be_visible()
+    calculator.calculate()
 
     (upload,) = proxy.predictions
     assert upload.parts["image"] == [cines[0].read_bytes()]
@@ -235,7 +236,9 @@ def test_second_upload_sends_only_used_series(calculator, page, proxy, cines, tm
     shutil.copy(cines[0], tmp_path / "B")
     proxy.intercept_predictions(
         lambda exchange: exchange.update_prediction(
-            series={"number": 7, "files": [len(exchange.parts["image"]) - 1]}
+            series={"number": 7, "files": [len(exchange.parts["image"]) - 1]},
+            preview=json.loads(exchange.body)["predictions"][0]["preview"]
+            | {"series_numbers": [7]},
         )
     )
     calculator.open("plr")
@@ -279,3 +282,84 @@ def test_unusual_image_badge_stands_beside_estimate(scored_cine, page, proxy):
     expect(scored_cine.details).to_contain_text("is unlike the training images")
     expect(page.locator("#printout .number-line")).to_contain_text("Unusual image")
     assert_accessible(page)
+
+
+def test_error_of_unloaded_file_gives_way_to_later_results_and_errors(scored_cine, page, proxy):
+    scored_cine.drop_image(ROOT / "README.md")
+    expect(page.locator("#image-error")).to_contain_text("It has no image file.")
+
+    scored_cine.calculate()
+    expect(page.locator("#image-error")).to_have_text("")
+
+    proxy.intercept_predictions(lambda exchange: exchange.set_problem(503, "the server is busy"))
+    page.locator("#frame-systole").fill("2")
+    expect(scored_cine.error).to_have_text("The server is busy")
+
+
+def test_new_patient_keeps_values_and_image_entered_since_result(scored_cine, page, cines):
+    scored_cine.fill([50, "Male"])
+    scored_cine.drop_image(cines[1])
+    expect(scored_cine.dialog).to_contain_text("the new image, and what you entered since: age")
+    scored_cine.confirm("New patient")
+
+    expect(page.locator("#image-name")).to_have_text("patient-two.nii.gz")
+    expect(scored_cine.get_field(0)).to_have_value("50")
+    expect(scored_cine.get_field(1)).to_have_value("Male")
+    expect(scored_cine.get_field(2)).to_have_value("")
+
+
+def test_corrections_before_first_result_ask_nothing(calculator, cines, tmp_path):
+    calculator.open("plr")
+    calculator.choose_image(shutil.copy(ROOT / "README.md", tmp_path / "IM0001"))
+    calculator.fill([47, "Male"])
+    calculator.click("Mark the rest unknown")
+    calculator.click("Calculate")
+    expect(calculator.error).to_contain_text("is not DICOM")
+
+    calculator.choose_image(cines[0])
+    calculator.fill([74, "Female"])
+    calculator.calculate()
+
+
+def test_study_shows_its_date_thumbnail_and_every_series_of_its_stack(calculator, page, data):
+    directory = data / "study"
+    calculator.open("plr")
+    calculator.choose_image(directory)
+    calculator.click("Mark the rest unknown")
+    calculator.calculate()
+
+    pattern = r"^Study of \d+ \w+ \d{4} · .* series (\d+, ){5}\d+ used \(150 files\)"
+    expect(page.locator("#image-details")).to_have_text(re.compile(pattern))
+    expect(page.locator("#thumbnail")).to_be_visible()
+
+
+def test_swapped_frames_are_marked_on_screen_and_paper(scored_cine, page):
+    sliders = [page.locator(f"#frame-{phase}") for phase in ("diastole", "systole")]
+    diastole, systole = (slider.input_value() for slider in sliders)
+    sliders[0].fill(systole)
+    sliders[1].fill(diastole)
+
+    expect(page.locator("#headline .manual-frames")).to_have_text("Frames look swapped")
+    (text,) = print_pages(page)
+    assert "End-diastole and end-systole look swapped" in text
+    assert f"End-systole, frame {diastole} (by hand)" in text
+
+
+def test_rejected_slice_offers_another(calculator, page, proxy, data):
+    def reject_first_slice(exchange):
+        errors = [{"index": 0, "field": "image", "cause": "image shows no beating left ventricle"}]
+        if json.loads(exchange.parts["frames"][0]).get("slice") == 0:
+            exchange.set_problem(422, "rejected", errors=errors)
+
+    proxy.intercept_predictions(reject_first_slice)
+    calculator.open("plr")
+    calculator.choose_image(data / "cine/dicom/SCD0000301")
+    calculator.click("Mark the rest unknown")
+    calculator.calculate()
+    scored_slice = page.locator("#frame-slice").input_value()
+    page.locator("#frame-slice").fill("0")
+
+    expect(calculator.error).to_contain_text("no beating left ventricle. Choose another slice.")
+    expect(page.locator("#calculate")).to_be_hidden()
+    calculator.click(f"Back to slice {scored_slice}")
+    expect(calculator.estimate).to_be_visible()

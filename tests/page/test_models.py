@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from support.browser import assert_accessible
+from support.browser import assert_accessible, print_pages
 from support.cards import make_card, make_numeric_feature, make_step_term
 from support.server import API_KEY
 
@@ -74,6 +74,40 @@ def test_retired_version_removes_result(calculator, page, registry, name):
 
     expect(page.locator("#model-error")).to_contain_text(f"“{name}@2” has been withdrawn")
     expect(calculator.estimate).to_have_count(0)
+
+
+def test_rollback_under_pinned_version_is_printed(calculator, page, deployer, name):
+    deployer.promote(name, 2)
+    calculator.open(f"{name}@2")
+    calculator.fill([1, 1])
+    expect(calculator.estimate).to_have_text("32")
+
+    deployer.rollback(name)
+    calculator.refocus()
+
+    expect(calculator.version).to_contain_text("not in production")
+    assert "version 2 (not in production)" in print_pages(page)[0]
+
+
+def test_unreachable_service_marks_version_on_screen_and_paper(calculator, page, name):
+    calculator.open(name)
+    calculator.fill([1, 1])
+    expect(calculator.estimate).to_have_text("12")
+
+    page.context.set_offline(True)
+    calculator.refocus()
+    expect(page.locator("#unchecked")).to_be_visible()
+    assert "version 1 (cannot be checked)" in print_pages(page)[0]
+
+    page.context.set_offline(False)
+    calculator.refocus()
+    expect(calculator.version).to_have_text(f"{name}, version 1")
+
+
+def test_key_accepted_focuses_first_field(calculator):
+    calculator.open("mpap")
+
+    expect(calculator.get_field(0)).to_be_focused()
 
 
 def test_fragment_unknown_model_shows_error(calculator, page):

@@ -8,6 +8,7 @@ from barocard import report
 from support.browser import assert_accessible, print_pages
 from support.cards import POSITIVE_RECORD, make_card, make_numeric_feature, make_step_term
 
+PIXELS_PER_MM = 96 / 25.4
 PAPERS = ["A4", "Letter"]
 
 
@@ -50,6 +51,9 @@ def test_print_result_of_sixty_features_gives_one_page(calculator, page, deploye
     expect(calculator.estimate).to_have_text("60")
 
     assert len(print_pages(page, "Letter")) == 1
+    page.emulate_media(media="print")
+    page.set_viewport_size({"width": round(186 * PIXELS_PER_MM), "height": 1000})
+    assert page.locator("#printout").bounding_box()["height"] > 200 * PIXELS_PER_MM
 
 
 def test_print_blank_card_omits_patient(calculator, page):

@@ -172,7 +172,7 @@ def test_predict_malformed_multipart_gets_400(client, body, message):
 
 
 def test_predict_without_record_part_gets_422(client):
-    assert_rejected(client.post(PREDICT, files={"image": CINE}), 422, "one part named record")
+    assert_rejected(client.post(PREDICT, files={"image": CINE}), 422, "age is absent")
 
 
 @pytest.mark.parametrize(

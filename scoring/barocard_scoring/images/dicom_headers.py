@@ -214,22 +214,21 @@ def parse_frame_headers(
 
 
 def parse_demographics(dataset: Dataset) -> Demographics:
-    """Read the patient's sex and age. A malformed or implausible value is left out."""
+    """Read the sex, age and study date. A malformed or implausible value is left out."""
     values = _get_texts(dataset, _DEMOGRAPHIC_KEYWORDS)
     ages_days: list[float] = []
     with suppress(ValueError, KeyError):
         age = values["PatientAge"]
         ages_days.append(int(age[:-1]) * _DAYS_BY_AGE_UNIT[age[-1:]])
+    study_date = None
     with suppress(ValueError):
-        study_date = (
-            date.fromisoformat(values["StudyDate"]) if values["StudyDate"] else date.today()
-        )
-        ages_days.append((study_date - date.fromisoformat(values["PatientBirthDate"])).days)
+        study_date = date.fromisoformat(values["StudyDate"]) if values["StudyDate"] else None
+        birth_date = date.fromisoformat(values["PatientBirthDate"])
+        ages_days.append(((study_date or date.today()) - birth_date).days)
 
     ages_years = (days / _DAYS_BY_AGE_UNIT["Y"] for days in ages_days)
-    return Demographics(
-        values["PatientSex"], tuple(age for age in ages_years if 0 < age < MAX_AGE_YEARS)
-    )
+    plausible_ages = tuple(age for age in ages_years if 0 < age < MAX_AGE_YEARS)
+    return Demographics(values["PatientSex"], plausible_ages, study_date)
 
 
 def _read_patient(dataset: Dataset, values: Mapping[str, str]) -> Patient:

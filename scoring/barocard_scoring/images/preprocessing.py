@@ -260,6 +260,7 @@ def _preprocess_cine(
         slice_count=len(stack.slices),
         frame_count=len(cine.frames),
         series=SeriesSelection(number=series_number, files=stack.file_positions),
+        series_numbers=tuple(sorted({item for item in stack.series_numbers if item is not None})),
         has_beating_ventricle=detection.has_beating_ventricle,
         demographics=stack.demographics,
     )

@@ -1,5 +1,6 @@
 """What a model stores about its images, and what a client may specify for one image."""
 
+from datetime import date
 from typing import Annotated, Final, Literal, NamedTuple
 
 import numpy as np
@@ -86,6 +87,7 @@ class Demographics(NamedTuple):
     sex: str = ""
     ages_years: tuple[float, ...] = ()
     """At the study: from PatientAge, and from PatientBirthDate."""
+    study_date: date | None = None
 
 
 class PreprocessedImage(NamedTuple):
@@ -100,6 +102,8 @@ class PreprocessedImage(NamedTuple):
     frame_count: int = 1
     """In the selected slice."""
     series: SeriesSelection | None = None
+    series_numbers: tuple[int, ...] = ()
+    """Of the whole stack. Some scanners write a series for each slice."""
     has_beating_ventricle: bool = False
     """Whether the finder found one in the selected slice. False if it has no network."""
     demographics: Demographics = Demographics()

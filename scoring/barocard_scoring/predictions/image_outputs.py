@@ -69,7 +69,13 @@ def _contradicts(header: Demographics, feature: Feature, value: float) -> bool:
 def build_preview(image: PreprocessedImage) -> Preview:
     """Return the network's input as data URLs: three frames of a cine, or one still image."""
     planes = image.pixels if image.frames else [image.pixels.transpose(1, 2, 0)]
-    return Preview(list(map(_encode_data_url, planes)), image.slice_count, image.frame_count)
+    return Preview(
+        images=list(map(_encode_data_url, planes)),
+        slices=image.slice_count,
+        frames=image.frame_count,
+        series_numbers=image.series_numbers,
+        study_date=image.demographics.study_date,
+    )
 
 
 def _encode_data_url(pixels: NDArray[np.uint8]) -> str:

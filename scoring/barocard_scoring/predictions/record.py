@@ -4,6 +4,7 @@ To add an output, declare its field in `Prediction`, and return it from a model'
 """
 
 from collections.abc import Mapping, Sequence
+from datetime import date
 from typing import Annotated, Literal
 
 from msgspec import UNSET, Meta, Struct, UnsetType, json
@@ -12,7 +13,9 @@ from pydantic import BaseModel
 from barocard_scoring.images.types import FrameSelection, SeriesSelection
 
 RecordId = str | int | float
-Range = tuple[float, float]
+# An unbounded end is infinite, which JSON has as null.
+Bound = Annotated[float, Meta(extra_json_schema={"type": ["number", "null"]})]
+Range = tuple[Bound, Bound]
 PatientCheck = Literal["matched", "waived"]
 
 # The outputs that only `detail=True` adds. They are never logged, since some hold pixels.
@@ -65,6 +68,8 @@ class Preview(Struct, frozen=True):
     images: Annotated[Sequence[str], _describe("Data URLs of three frames, or of one still image.")]
     slices: int
     frames: int
+    series_numbers: Annotated[Sequence[int], _describe("Every DICOM series of the stack.")]
+    study_date: date | None
 
 
 class Prediction(Struct, omit_defaults=True, gc=False):

@@ -38,7 +38,7 @@ class ParsedUpload(NamedTuple):
 async def read_upload(
     request: Request, predictor: Predictor, decoders: DecoderPool, extra_names: Sequence[str]
 ) -> RecordBatch:
-    """Read a body with the parts `record`, `image` and optionally `frames` and `series`."""
+    """Read a body with the parts `image`, and optionally `record`, `frames` and `series`."""
     if request.media_type != MULTIPART:
         raise HTTPError(415, f"this model takes {MULTIPART}, with a record and an image")
     content_type = request.headers[b"content-type"]
@@ -65,7 +65,7 @@ def parse_upload(
     frames = _parse_frames(parts[b"frames"][0].content) if parts[b"frames"] else None
     series_number = _parse_series(parts[b"series"][0].content) if parts[b"series"] else None
     image = preprocess_files(parts[b"image"], preprocessing, frames, series_number)
-    return ParsedUpload(parts[b"record"][0].content, image)
+    return ParsedUpload(parts[b"record"][0].content if parts[b"record"] else b"{}", image)
 
 
 def _parse_parts(chunks: Iterator[bytes], content_type: bytes) -> dict[bytes, list[ImageFile]]:
@@ -109,12 +109,12 @@ def _parse_parts(chunks: Iterator[bytes], content_type: bytes) -> dict[bytes, li
 
 
 def _check_parts(parts: dict[bytes, list[ImageFile]]) -> None:
-    has_required_parts = len(parts[b"record"]) == 1 and parts[b"image"]
-    if not has_required_parts or len(parts[b"frames"]) > 1 or len(parts[b"series"]) > 1:
+    is_repeated = any(len(parts[name]) > 1 for name in (b"record", b"frames", b"series"))
+    if is_repeated or not parts[b"image"]:
         raise HTTPError(
             422,
-            "send one part named record, one or more named image, "
-            "and at most one each named frames and series",
+            "send one or more parts named image, "
+            "and at most one each named record, frames and series",
         )
     if any(len(part.content) > MAX_RECORD_BYTES for part in parts[b"record"] + parts[b"frames"]):
         raise HTTPError(413, f"the record may be at most {MAX_RECORD_BYTES // MIB} MiB")

@@ -187,7 +187,8 @@ def _specialize_predict_operation(
     for name, predictor in predictors.items():
         features = predictor.model.features
         record = _describe_object(
-            {feature.name: _describe_feature(feature) for feature in features}
+            required={item.name: _describe_feature(item) for item in features if not item.formula},
+            optional={item.name: _describe_feature(item) for item in features if item.formula},
         )
         if predictor.preprocessing:
             content = _describe_upload(record) | _describe_study_request(record)
@@ -210,12 +211,20 @@ def _describe_records(record: JsonObject) -> JsonObject:
     return {JSON: {"schema": _describe_object({"records": {"type": "array", "items": record}})}}
 
 
+def _describe_image_request(
+    record: JsonObject, required: JsonObject, optional: JsonObject
+) -> JsonObject:
+    """A model without features needs no record."""
+    if record.get("required"):
+        return _describe_object({"record": record} | required, optional)
+    return _describe_object(required, {"record": record} | optional)
+
+
 def _describe_upload(record: JsonObject) -> JsonObject:
     files = {"type": "array", "items": {"type": "string", "format": "binary"}, "minItems": 1}
     frames = {"$ref": _SCHEMA_REFERENCE.format(model="FrameSelection")}
-    schema = _describe_object(
-        {"record": record, "image": files}, {"frames": frames, "series": {"type": "integer"}}
-    )
+    optional = {"frames": frames, "series": {"type": "integer"}}
+    schema = _describe_image_request(record, {"image": files}, optional)
     encoding = {name: {"contentType": JSON} for name in ("record", "frames")}
     return {MULTIPART: {"schema": schema, "encoding": encoding}}
 
@@ -224,7 +233,7 @@ def _describe_study_request(record: JsonObject) -> JsonObject:
     study_uid = {"type": "string", "description": "A study in the PACS. Needs the scope pacs."}
     patient_id = {"type": "string", "description": "Required, unless the operator waives it."}
     optional = {"patient_id": patient_id, "series": {"type": "integer"}}
-    schema = _describe_object({"record": record, "study_uid": study_uid}, optional)
+    schema = _describe_image_request(record, {"study_uid": study_uid}, optional)
     return {JSON: {"schema": schema | {"additionalProperties": False}}}
 
 
@@ -233,7 +242,8 @@ def _describe_fhir(resource_type: str) -> JsonObject:
 
 
 def _describe_feature(feature: Feature) -> JsonObject:
-    description = "; ".join(filter(None, [feature.label, feature.unit, "null means unknown"]))
+    usage = f"by default {feature.formula}" if feature.formula else "null means unknown"
+    description = "; ".join(filter(None, [feature.label, feature.unit, usage]))
     if feature.levels:  # not an enum, since other spellings of a level are accepted too
         types = ["string", "number", "boolean", "null"]
         return {"description": description, "type": types, "examples": list(feature.levels)}

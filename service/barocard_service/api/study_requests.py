@@ -29,8 +29,8 @@ _FIELD_NAMES = {"record", "study_uid", "patient_id", "series"}
 
 
 class _StudyRequest(msgspec.Struct):
-    record: object
     study_uid: str
+    record: object = msgspec.field(default_factory=dict)
     patient_id: str | None = None
     series: int | None = None
 

@@ -66,9 +66,11 @@ class DecodedInferRequest(NamedTuple):
 
 
 def describe_inputs(predictor: Predictor) -> list[TensorMetadata]:
-    """Return the protocol's metadata for each input tensor of `predictor`."""
+    """Return the metadata of each required input. A derived feature is accepted too."""
     datatypes = _get_input_datatypes(predictor)
-    return [TensorMetadata(name, datatype, [-1]) for name, datatype in datatypes.items()]
+    derived_names = {feature.name for feature in predictor.model.features if feature.formula}
+    names = [name for name in datatypes if name not in derived_names]
+    return [TensorMetadata(name, datatypes[name], [-1]) for name in names]
 
 
 def describe_outputs(predictor: Predictor) -> list[TensorMetadata]:

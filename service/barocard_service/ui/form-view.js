@@ -1,12 +1,14 @@
-// Renders a field for each of the model's features.
+// Renders a field for each of the model's inputs, and a line for each derived feature.
 
 import { createElement, getElement, setText } from "./dom.js";
 import { EMPTY_INPUT, parseInputs } from "./inputs.js";
-import { formatLimits, getTitle, relabelMessage } from "./labels.js";
+import { describeExpectedValues, findFeature, formatValue, getTitle, listInputFeatures, listRelatedFeatures, relabelMessage } from "./labels.js";
 import { commitFields, editField } from "./patient.js";
+import { getShownValues } from "./rules.js";
 
 let renderedModel = null;
 let fields = [];
+let derivedFields = [];
 
 export function renderForm(state) {
   if (state.model !== renderedModel) rebuildFields(state.model);
@@ -21,28 +23,49 @@ export function renderForm(state) {
     checkbox.checked = isUnknown;
     setText(errorElement, errors.get(feature.name) ?? "");
   }
+
+  const values = state.result && getShownValues(state.model.card, state.result);
+  for (const { feature, output, errorElement } of derivedFields) {
+    setText(output, values ? formatValue(feature, values[feature.name]) : "–");
+    setText(errorElement, errors.get(feature.name) ?? "");
+  }
+  getElement("mark-unknown").hidden = !fields.length;
 }
 
-/** Get the errors to show, by feature name. The field that is being typed has none yet. */
+/**
+ * Get the errors to show, by feature name. The field that is being typed has none yet. A failed
+ * check has its message at one field, and an empty one at the others that it reads.
+ */
 export function getFieldErrors(state) {
   const { card } = state.model;
   const { errors } = parseInputs(state);
-  for (const { field, cause } of state.requestError?.errors ?? []) {
-    if (state.inputs.has(field)) errors.set(field, relabelMessage(card, cause));
-  }
   errors.delete(state.draftField);
+
+  for (const { field, cause } of listRejectedFields(state)) {
+    const relatedNames = listRelatedFeatures(card, cause).map(({ name }) => name);
+    if ([field, ...relatedNames].includes(state.draftField)) continue;
+    errors.set(field, `${errors.get(field) ?? ""} ${relabelMessage(card, cause)}.`.trim());
+    for (const name of relatedNames) errors.set(name, errors.get(name) ?? "");
+  }
   return errors;
 }
 
+/** List the service's errors that are about a feature. */
+export function listRejectedFields({ model, requestError }) {
+  return requestError?.errors?.filter(({ field }) => findFeature(model.card, field)) ?? [];
+}
+
 export function focusFirstField() {
-  fields[0]?.control.focus();
+  const isImageFirst = !getElement("image").hidden && !fields.length;
+  (isImageFirst ? getElement("files") : fields[0]?.control)?.focus();
 }
 
 function rebuildFields(model) {
   const focusedName = fields.find(({ control }) => control === document.activeElement)?.feature.name;
   renderedModel = model;
-  fields = model.card.features.map(createField);
-  getElement("fields").replaceChildren(...fields.map((field) => field.row));
+  fields = listInputFeatures(model.card).map(createField);
+  derivedFields = model.card.features.filter(({ formula }) => formula).map(createDerivedField);
+  getElement("fields").replaceChildren(...[...fields, ...derivedFields].map((field) => field.row));
   fields.find(({ feature }) => feature.name === focusedName)?.control.focus();
 }
 
@@ -60,7 +83,7 @@ function createField(feature, index) {
     commitFields();
   });
 
-  const hint = [feature.label && feature.name, formatLimits(feature) || feature.unit].filter(Boolean).join(" · ");
+  const hint = [feature.label && feature.name, describeExpectedValues(feature) || feature.unit].filter(Boolean).join(" · ");
   const errorElement = createElement("p", { id: `${id}-error`, className: "error" });
   const row = createElement(
     "div",
@@ -78,6 +101,16 @@ function createField(feature, index) {
   // Removing a focused control fires this during a render, so the update is deferred.
   control.addEventListener("blur", () => queueMicrotask(commitFields));
   return { feature, control, checkbox, errorElement, row };
+}
+
+function createDerivedField(feature, index) {
+  const id = `derived-${index}`;
+  const output = createElement("output", { id, ariaLive: "off" });
+  const errorElement = createElement("p", { className: "error" });
+  const label = createElement("label", { htmlFor: id }, getTitle(feature));
+  const hint = createElement("p", { className: "hint" }, `${feature.name} = ${feature.formula}`);
+  const row = createElement("div", { className: "derived" }, createElement("div", {}, label, hint), output, errorElement);
+  return { feature, output, errorElement, row };
 }
 
 function createSelect({ levels }) {

@@ -1,10 +1,10 @@
 // Renders the loaded image, its series and frames, and the same-patient dialog.
 
 import { createElement, getElement, setOptionalText, setText } from "./dom.js";
-import { capitalize, formatCount } from "./labels.js";
+import { formatCount } from "./formats.js";
+import { PHASE_LABELS } from "./frames.js";
+import { capitalize, getLabel, listInputFeatures } from "./labels.js";
 import { chooseSeries } from "./patient.js";
-
-export const PHASE_LABELS = { diastole: "End-diastole", between: "Between", systole: "End-systole" };
 
 let renderedSeriesOptions = null;
 
@@ -21,45 +21,63 @@ export function renderImage(state) {
   setOptionalText(getElement("image-details"), state.pendingImage ? "Reading…" : describeImage(state));
   setText(getElement("image-error"), getImageError(state) ?? "");
   getElement("drop-zone").classList.toggle("loaded", Boolean(image));
+  setPreview(getElement("thumbnail"), !state.pendingImage && state.identity?.thumbnail);
 
   renderSeriesOptions(state);
   renderStill(state, isCine);
   renderFrames(state);
 }
 
-export function renderConfirmation({ isModelReady, isConfirmingRecord, image, pendingImage }) {
+export function renderConfirmation(state) {
+  const { isModelReady, isConfirmingRecord, image, pendingImage, identity } = state;
   const dialog = getElement("confirmation");
   if (!isModelReady || !(isConfirmingRecord || pendingImage?.files)) {
+    setPreview(getElement("confirmation-thumbnail"), null);
+    setText(getElement("confirmation-caption"), "");
     dialog.close();
     return;
   }
 
+  const newImage = pendingImage?.name === image?.name ? `the new “${pendingImage?.name}”` : `“${pendingImage?.name}”`;
   const question = pendingImage
-    ? `The values on the form were entered with “${image.name}”. Do they belong to the patient of “${pendingImage.name}”?`
-    : `The values have changed since “${image.name}” was loaded. Do they still belong to that patient?`;
-  const consequence = pendingImage
-    ? "For a new patient, the values are cleared."
-    : "For a new patient, the image and the values that you did not retype are cleared.";
+    ? `The form has values from an earlier result. Do they belong to the patient of ${newImage}?`
+    : `The values have changed since the last result. Do they still belong to the patient of “${image.name}”?`;
+  const keptLabels = listInputFeatures(state.model.card).filter(({ name }) => state.editedNames.has(name)).map(getLabel);
+  const kept = [pendingImage && "the new image", keptLabels.length && `what you entered since: ${keptLabels.join(", ")}`];
   setText(getElement("confirmation-question"), question);
-  setText(getElement("confirmation-consequence"), consequence);
+  setText(getElement("confirmation-consequence"), `New patient keeps only ${kept.filter(Boolean).join(", and ") || "the model"}.`);
+  getElement("confirmation-image").hidden = !identity;
+  setPreview(getElement("confirmation-thumbnail"), identity?.thumbnail);
+  setText(getElement("confirmation-caption"), identity ? `The earlier image: ${image.name} · ${describeImage(state)}` : "");
   if (!dialog.open) dialog.showModal();
 }
 
-/** Describe the loaded files, and the series that the service used. */
-export function describeImage({ image, usedSeries }) {
+/** Describe the loaded files, and the study and series that the service used. */
+export function describeImage({ image, usedSeries, identity }) {
   if (!image) return "";
 
   const parts = [formatCount(image.files.length, "file")];
-  if (image.skippedCount) parts.push(`${formatCount(image.skippedCount, "non-image file")} left out`);
-  if (usedSeries && usedSeries.number !== null) {
-    parts.push(`series ${usedSeries.number} used (${formatCount(usedSeries.files.length, "file")})`);
+  if (identity?.studyDate) {
+    parts.unshift(`study of ${new Date(identity.studyDate).toLocaleDateString("en-GB", { dateStyle: "long", timeZone: "UTC" })}`);
   }
-  return parts.join(" · ");
+  if (image.skippedCount) parts.push(`${formatCount(image.skippedCount, "non-image file")} left out`);
+  if (usedSeries?.numbers.length) {
+    parts.push(`series ${usedSeries.numbers.join(", ")} used (${formatCount(usedSeries.files.length, "file")})`);
+  }
+  return capitalize(parts.join(" · "));
 }
 
-export function getImageError({ imageError, requestError }) {
-  const cause = requestError?.errors?.find((entry) => entry.field === "image")?.cause;
-  return imageError ?? (cause && capitalize(cause));
+export function getImageError(state) {
+  const cause = state.requestError?.errors?.find((entry) => entry.field === "image")?.cause;
+  if (!cause) return state.imageError;
+  if (!isSliceRejected(state)) return capitalize(cause);
+  return `With slice ${state.frameChoice.slice}, the ${cause}. Choose another slice.`;
+}
+
+/** Whether the service rejected the image after the user moved to another slice. */
+export function isSliceRejected({ requestError, frameChoice, usedFrames }) {
+  const isRejected = requestError?.errors?.some((entry) => entry.field === "image");
+  return Boolean(isRejected && usedFrames && "slice" in frameChoice && frameChoice.slice !== usedFrames.indices.slice);
 }
 
 function renderSeriesOptions({ seriesOptions, seriesChoice }) {

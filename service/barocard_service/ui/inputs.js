@@ -1,6 +1,7 @@
 // Parses the form's text into values. The service validates them again.
 
-import { formatLimits } from "./labels.js";
+import { formatQuantity } from "./formats.js";
+import { listInputFeatures } from "./labels.js";
 
 export const EMPTY_INPUT = Object.freeze({ text: "", isUnknown: false });
 
@@ -14,7 +15,7 @@ const AMBIGUOUS_NUMBER = /^[+-]?[1-9]\d{0,2},\d{3}$/;
  * `errors` each invalid one's to a message. An empty field is neither: it is not unknown.
  */
 export function parseInputs({ model, inputs }) {
-  const { features } = model.card;
+  const features = listInputFeatures(model.card);
   const values = new Map();
   const errors = new Map();
 
@@ -32,7 +33,14 @@ function parseInput(feature, { text, isUnknown }) {
   if (isUnknown) return { value: null };
   if (!text.trim()) return {};
   if (feature.type === "category") return { value: text };
-  return parseNumber(feature, text.trim().replace("−", "-"));
+  return parseNumber(feature, removeUnit(text.trim().replace("−", "-"), feature.unit));
+}
+
+/** Remove the field's own unit from the end of `text`, unless that could take a digit with it. */
+function removeUnit(text, unit) {
+  const hasUnit = unit && text.toLowerCase().endsWith(unit.toLowerCase());
+  const number = hasUnit ? text.slice(0, -unit.length) : text;
+  return /^\d/.test(unit) && !number.endsWith(" ") ? text : number.trim();
 }
 
 function parseNumber(feature, text) {
@@ -45,9 +53,10 @@ function parseNumber(feature, text) {
     return { error: `This could mean two numbers. Type ${readings}.` };
   }
   if (feature.unknown_codes?.some(matchesCode)) return { value: null };
-  if (!Number.isFinite(value)) return { error: "This is not a finite number. Type the number alone." };
+  if (!Number.isFinite(value)) return { error: `Type a number${feature.unit ? `, in ${feature.unit}` : ""}.` };
   if (value < (low ?? -Infinity) || value > (high ?? Infinity)) {
-    return { error: `This is outside the valid limits: ${formatLimits(feature)}.` };
+    const expected = feature.seen ? `Training had ${formatQuantity(feature.seen, feature.unit)}` : `The limits are ${formatQuantity(feature.limits, feature.unit)}`;
+    return { error: `This value is not valid: check it and its unit. ${expected}.` };
   }
   return { value };
 }

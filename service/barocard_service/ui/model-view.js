@@ -14,12 +14,12 @@ export function renderModel(state) {
   if (state.isModelReady) renderCard(state);
 }
 
-/** Describe the version, and say so if it is not the one in production. */
-export function describeVersion({ model, modelList, reference }) {
-  const text = `${model.model}, version ${model.version}`;
+/** Describe the version, and say so if it is not known to be the one in production. */
+export function describeVersion({ model, modelList, reference, isVersionUnchecked }) {
   const production = modelList.find((entry) => entry.model === model.model)?.aliases.production;
   const isProduction = reference === model.model || production === model.version;
-  return isProduction ? text : `${text} (not in production)`;
+  const remarks = [!isProduction && "not in production", isVersionUnchecked && "cannot be checked"].filter(Boolean);
+  return `${model.model}, version ${model.version}${remarks.length ? ` (${remarks.join("; ")})` : ""}`;
 }
 
 function renderPicker({ modelList, reference }) {

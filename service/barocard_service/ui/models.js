@@ -1,7 +1,7 @@
 // Keeps the state's model equal to what its reference resolves to on the service.
 
 import { fetchModel, fetchModelList, setApiKey } from "./api.js";
-import { findFeature, getLabel } from "./labels.js";
+import { findFeature, getLabel, listInputFeatures } from "./labels.js";
 import { NO_IMAGE, NO_PATIENT, state, updateState } from "./state.js";
 
 export const POLL_INTERVAL_MS = 5000;
@@ -55,9 +55,10 @@ export async function refreshModel() {
     updateState({ modelList, reference });
     applyModel(await fetchModel(reference, signal));
   } catch (error) {
-    // A failed poll says nothing about the model. The next prediction checks its version anyway.
-    const isIgnored = signal.aborted || (error.isTransient && state.isModelReady);
-    if (!isIgnored) updateState({ isModelReady: false, modelError: error });
+    if (signal.aborted) return;
+    // A failed poll says nothing about the model, so the page stays usable, and says so.
+    if (error.isTransient && state.isModelReady) updateState({ isVersionUnchecked: true });
+    else updateState({ isModelReady: false, modelError: error });
   } finally {
     if (!signal.aborted) refreshController = null;
   }
@@ -70,7 +71,7 @@ function getDefaultReference(modelList) {
 }
 
 function applyModel(model) {
-  const ready = { isModelReady: true, modelError: null };
+  const ready = { isModelReady: true, modelError: null, isVersionUnchecked: false };
 
   if (state.model?.model !== model.model) updateState({ ...ready, ...NO_PATIENT, model });
   else if (isSameVersion(state.model, model)) updateState(ready);
@@ -85,17 +86,17 @@ function migratePatient(model) {
   const isStillValid = ([name, { text }]) => {
     const oldFeature = findFeature(oldCard, name);
     const newFeature = findFeature(newCard, name);
-    if (!newFeature || newFeature.type !== oldFeature.type || newFeature.unit !== oldFeature.unit) return false;
+    if (!newFeature || newFeature.formula || newFeature.type !== oldFeature.type || newFeature.unit !== oldFeature.unit) return false;
     if (oldFeature.unknown_codes?.join() !== newFeature.unknown_codes?.join()) return false;
     return newFeature.type === "number" || !text || newFeature.levels.includes(text);
   };
   const inputs = new Map([...state.inputs].filter(isStillValid));
-  const confirmedValues = new Map([...state.confirmedValues].filter(([name]) => inputs.has(name)));
+  const scoredValues = state.scoredValues && new Map([...state.scoredValues].filter(([name]) => inputs.has(name)));
   const isImageValid = oldCard.preprocessing?.kind === newCard.preprocessing?.kind;
 
   const sentences = [`The model changed from version ${state.model.version} to version ${model.version}.`];
-  const cleared = newCard.features.filter(({ name }) => state.inputs.has(name) && !inputs.has(name));
+  const cleared = listInputFeatures(newCard).filter(({ name }) => state.inputs.has(name) && !inputs.has(name));
   if (cleared.length) sentences.push(`Enter again: ${cleared.map(getLabel).join(", ")}.`);
 
-  return { inputs, confirmedValues, announcement: sentences.join(" "), ...(isImageValid ? {} : NO_IMAGE) };
+  return { inputs, scoredValues, announcement: sentences.join(" "), ...(isImageValid ? {} : NO_IMAGE) };
 }

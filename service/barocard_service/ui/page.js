@@ -45,7 +45,7 @@ function addModelListeners() {
   addListener("dismiss", "click", () => updateState({ announcement: null }));
   addListener("key-form", "submit", (event) => {
     event.preventDefault();
-    submitApiKey(getElement("key").value);
+    submitApiKey(getElement("key").value).then(() => state.isModelReady && focusFirstField());
     event.target.reset();
   });
 
@@ -86,6 +86,7 @@ function addImageListeners() {
 
   addListener("frames", "input", ({ target }) => patient.chooseFrame(target.name, target.valueAsNumber));
   addListener("frames", "change", patient.submitFrameChoice);
+  addListener("restore-slice", "click", patient.restoreSlice);
   addListener("reset-frames", "click", patient.resetFrameChoice);
 }
 

@@ -2,6 +2,7 @@
 
 import { readImageFiles } from "./image-files.js";
 import { EMPTY_INPUT, parseInputs } from "./inputs.js";
+import { listInputFeatures } from "./labels.js";
 import { canPredict, requestPrediction } from "./prediction.js";
 import { NO_IMAGE, NO_PATIENT, state, updateState } from "./state.js";
 
@@ -14,22 +15,21 @@ export function startNewPatient() {
 /** Change the `text` or `isUnknown` of one field. */
 export function editField(name, changes) {
   const input = { ...(state.inputs.get(name) ?? EMPTY_INPUT), ...changes };
-  updateState({ inputs: new Map(state.inputs).set(name, input), draftField: name });
+  const editedNames = new Set(state.editedNames).add(name);
+  updateState({ inputs: new Map(state.inputs).set(name, input), draftField: name, editedNames });
 }
 
-/** End the current edit. The first value that a field gets under an image belongs to that image. */
+/** End the current edit, so that its error shows. */
 export function commitFields() {
-  const values = state.image ? parseInputs(state).values : [];
-  updateState({ draftField: null, confirmedValues: new Map([...values, ...state.confirmedValues]) });
+  updateState({ draftField: null });
 }
 
 export function markEmptyFieldsUnknown() {
   const inputs = new Map(state.inputs);
-  for (const { name } of state.model.card.features) {
+  for (const { name } of listInputFeatures(state.model.card)) {
     if (!inputs.get(name)?.text.trim()) inputs.set(name, { text: "", isUnknown: true });
   }
-  updateState({ inputs });
-  commitFields();
+  updateState({ inputs, draftField: null });
 }
 
 /** Read a new image. `listFiles` resolves to its File objects. */
@@ -41,9 +41,9 @@ export async function chooseImage(name, listFiles) {
     const image = { name, ...(await readImageFiles(listFiles)) };
     if (state.pendingImage !== pendingImage) return;
 
-    const isFormFilled = parseInputs(state).emptyCount < state.model.card.features.length;
-    if (state.image && isFormFilled) updateState({ pendingImage: image });
-    else loadImage(image);
+    const hasScoredValues = [...(state.scoredValues?.keys() ?? [])].some((name) => !state.editedNames.has(name));
+    if (hasScoredValues) updateState({ pendingImage: image });
+    else updateState({ ...NO_IMAGE, image, scoredValues: null });
   } catch (error) {
     if (state.pendingImage !== pendingImage) return;
     updateState({ pendingImage: null, imageError: `“${name}” was not loaded. ${error.message}` });
@@ -63,8 +63,14 @@ export function resetFrameChoice() {
   calculate();
 }
 
+/** Return to the last slice that was scored, and keep the choice of frames. */
+export function restoreSlice() {
+  chooseFrame("slice", state.usedFrames.indices.slice);
+  calculate();
+}
+
 export function chooseSeries(seriesChoice) {
-  updateState({ seriesChoice, frameChoice: {}, usedSeries: null, usedFrames: null });
+  updateState({ seriesChoice, frameChoice: {}, usedSeries: null, usedFrames: null, automaticFrames: null });
   calculate();
 }
 
@@ -73,46 +79,35 @@ export function calculate(delayMs = 0) {
   commitFields();
   if (!canPredict(state)) return;
 
-  if (isRecordRetyped()) updateState({ isConfirmingRecord: true });
+  if (state.image && isRecordRetyped()) updateState({ isConfirmingRecord: true });
   else requestPrediction(delayMs);
 }
 
 export function confirmSamePatient() {
+  const scoredValues = parseInputs(state).values;
   if (state.pendingImage) {
-    loadImage(state.pendingImage);
+    updateState({ ...NO_IMAGE, image: state.pendingImage, scoredValues, editedNames: new Set() });
     return;
   }
-  updateState({ isConfirmingRecord: false, confirmedValues: parseInputs(state).values });
+  updateState({ isConfirmingRecord: false, scoredValues });
   calculate();
 }
 
-/** Keep only what was entered for the new patient: the new image, or the retyped values. */
+/** Keep only what was entered since the last result: the new image, and the retyped values. */
 export function confirmNewPatient() {
-  if (state.pendingImage) {
-    updateState({ ...NO_PATIENT, image: state.pendingImage });
-    return;
-  }
-  const { values } = parseInputs(state);
-  const newNames = findChangedNames().filter((name) => values.get(name) !== state.submittedValues.get(name));
-  updateState({ ...NO_PATIENT, inputs: new Map(newNames.map((name) => [name, state.inputs.get(name)])) });
+  const inputs = new Map([...state.inputs].filter(([name]) => state.editedNames.has(name)));
+  updateState({ ...NO_PATIENT, inputs, image: state.pendingImage });
 }
 
 export function cancelConfirmation() {
   updateState({ pendingImage: null, isConfirmingRecord: false });
 }
 
-function loadImage(image) {
-  updateState({ ...NO_IMAGE, image, confirmedValues: parseInputs(state).values });
-}
-
-function findChangedNames() {
-  const { values } = parseInputs(state);
-  return [...state.confirmedValues.keys()].filter((name) => values.get(name) !== state.confirmedValues.get(name));
-}
-
 /** One changed value is a correction, unless it is at least half of what was known. */
 function isRecordRetyped() {
-  const changedCount = findChangedNames().length;
-  const knownCount = [...state.confirmedValues.values()].filter((value) => value !== null).length;
+  const { values } = parseInputs(state);
+  const scoredEntries = [...(state.scoredValues ?? [])];
+  const changedCount = scoredEntries.filter(([name, value]) => values.get(name) !== value).length;
+  const knownCount = scoredEntries.filter(([, value]) => value !== null).length;
   return changedCount > 1 || (changedCount === 1 && knownCount <= 2);
 }

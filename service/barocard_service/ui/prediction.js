@@ -1,6 +1,7 @@
 // Requests the prediction for the current state. updateState() aborts it if that state changes.
 
 import { ApiError, postRecord, postUpload } from "./api.js";
+import { checkFrames } from "./frames.js";
 import { parseInputs } from "./inputs.js";
 import { isSameVersion, refreshModel } from "./models.js";
 import { state, updateState } from "./state.js";
@@ -26,7 +27,7 @@ export async function requestPrediction(delayMs = 0) {
   const { signal } = controller;
   const { values } = parseInputs(state);
   const record = Object.fromEntries(values);
-  updateState({ request: { controller, uploadedFraction: 0 }, requestError: null, submittedValues: values });
+  updateState({ request: { controller, uploadedFraction: 0 }, requestError: null });
 
   await new Promise((resolve) => setTimeout(resolve, delayMs));
   if (signal.aborted) return;
@@ -38,10 +39,13 @@ export async function requestPrediction(delayMs = 0) {
       await refreshModel(); // a new version aborts this request
       throw new ApiError("The model's version changed during the request.");
     }
+    if (signal.aborted) return;
 
     const [prediction] = response.predictions;
-    const result = { prediction, record, time: new Date() };
-    if (!signal.aborted) updateState({ request: null, result, ...getImageUsage(prediction, files) });
+    const usage = getImageUsage(prediction, files);
+    const frameCheck = checkFrames(prediction.frames, usage.automaticFrames, prediction.preview?.frames);
+    const result = { prediction, record, frameCheck, time: new Date() };
+    updateState({ request: null, result, scoredValues: values, editedNames: new Set(), isVersionUnchecked: false, ...usage });
   } catch (error) {
     if (!signal.aborted) handleError(error);
   }
@@ -63,7 +67,9 @@ function getImageUsage({ preview, frames, series }, uploadedFiles) {
   const seriesFiles = series?.files.length ? series.files.map((index) => uploadedFiles[index]) : uploadedFiles;
   return {
     previews: preview.images,
-    usedSeries: { number: series?.number ?? null, files: seriesFiles },
+    identity: { thumbnail: preview.images[0], studyDate: preview.study_date },
+    usedSeries: { numbers: preview.series_numbers, files: seriesFiles },
+    automaticFrames: Object.keys(state.frameChoice).length ? state.automaticFrames : frames,
     usedFrames: frames ? { indices: frames, sliceCount: preview.slices, frameCount: preview.frames } : null,
   };
 }

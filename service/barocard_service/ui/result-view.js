@@ -1,10 +1,11 @@
 // Renders the result panel. On a phone, its summary is the bar at the edge of the screen.
 
 import { getElement, setOptionalText, setText } from "./dom.js";
-import { getFieldErrors } from "./form-view.js";
-import { getImageError } from "./image-view.js";
+import { getFieldErrors, listRejectedFields } from "./form-view.js";
+import { formatCount } from "./formats.js";
+import { getImageError, isSliceRejected } from "./image-view.js";
 import { parseInputs } from "./inputs.js";
-import { capitalize, describeNotice, describeTarget, findFeature, formatCount, getLabel } from "./labels.js";
+import { capitalize, describeNotice, describeTarget, findFeature, getLabel } from "./labels.js";
 import { describeVersion } from "./model-view.js";
 import { canPredict } from "./prediction.js";
 import { createDetails, createHeadline } from "./result-parts.js";
@@ -17,6 +18,7 @@ export function renderResult(state) {
   setText(getElement("version"), describeVersion(state));
   setText(getElement("notice"), describeNotice(model));
   setText(getElement("announcement-text"), state.announcement ?? "");
+  getElement("unchecked").hidden = !state.isVersionUnchecked;
   getElement("dismiss").hidden = !state.announcement;
   getElement("synthetic").hidden = !model.synthetic || result !== null; // the headline has its own
 
@@ -39,9 +41,12 @@ function renderActions(state) {
 
   // aria-disabled keeps the focus on the button while its request is in flight.
   const button = getElement("calculate");
-  button.hidden = result !== null || !(isImageModel || requestError);
+  const canRetry = Boolean(requestError?.isTransient);
+  const canRestoreSlice = isSliceRejected(state);
+  button.hidden = result !== null || canRestoreSlice || !(isImageModel || canRetry);
   button.ariaDisabled = String(!canPredict(state));
-  setText(button, requestError ? "Try again" : "Calculate");
+  setText(button, canRetry ? "Try again" : "Calculate");
+  setOptionalText(getElement("restore-slice"), canRestoreSlice && `Back to slice ${state.usedFrames.indices.slice}`);
 
   const progress = getElement("progress");
   progress.hidden = !(request && image);
@@ -55,7 +60,7 @@ function describeError(state) {
   const { card } = state.model;
   const labels = [...getFieldErrors(state).keys()].map((name) => getLabel(findFeature(card, name)));
   if (labels.length) return `Check ${labels.join(", ")}.`;
-  if (state.result) return null;
+  if (state.result || listRejectedFields(state).length) return null;
 
   const isAmbiguous = state.requestError?.errors?.some((entry) => entry.series);
   if (isAmbiguous) return "Choose one of the study's series.";
@@ -74,6 +79,6 @@ function describeStatus(state) {
   if (request) return "Calculating…";
   if (model.card.kind === "image" && !image) return "Choose an image.";
   if (emptyCount) return `${formatCount(emptyCount, "field")} left to fill in, or to mark unknown.`;
-  if (errors.has(draftField)) return `Finish entering ${getLabel(findFeature(model.card, draftField))}.`;
+  if (errors.has(draftField) || listRejectedFields(state).length) return `Finish entering ${getLabel(findFeature(model.card, draftField))}.`;
   return "Ready to calculate.";
 }

@@ -11,21 +11,23 @@ export const NO_IMAGE = Object.freeze({
   frameChoice: {}, // the frame indices that the user set
   seriesChoice: null, // the series number that the user chose
   seriesOptions: [], // the series numbers that the service could not choose between
-  usedSeries: null, // { number, files } from the last response
+  usedSeries: null, // { numbers, files } from the last response
   usedFrames: null, // { indices, sliceCount, frameCount } from the last response
-  confirmedValues: new Map(), // by feature name: the values that belong to the image's patient
-  submittedValues: new Map(), // by feature name: the values of the last upload
+  automaticFrames: null, // the indices that the service chose when the user had chosen none
+  identity: null, // { thumbnail, studyDate }, by which the user recognizes the image
 });
 
 export const NO_PATIENT = Object.freeze({
   inputs: new Map(), // by feature name: { text, isUnknown }
   draftField: null, // the feature being typed, whose error is not shown yet
+  scoredValues: null, // by feature name: the values of the last result, if the patient had one
+  editedNames: new Set(), // the features that were entered since that result
   ...NO_IMAGE,
 });
 
 const NO_RESULT = Object.freeze({
   request: null, // { controller, uploadedFraction } while a prediction is in flight
-  result: null, // { prediction, record, time }
+  result: null, // { prediction, record, frameCheck, time }
   requestError: null,
   isConfirmingRecord: false,
 });
@@ -41,6 +43,7 @@ export let state = Object.freeze({
   model: null, // the last response of GET /v1/models/{reference}
   isModelReady: false, // whether `model` is what `reference` resolves to, and may be used
   modelError: null,
+  isVersionUnchecked: false, // whether the last attempt to confirm `model` failed
   isKeyEntered: false,
   announcement: null,
   isPrintingCard: false,
@@ -59,6 +62,9 @@ export function updateState(changes) {
     state.request?.controller.abort();
     Object.assign(invalidated, NO_RESULT);
   }
+  // An error about a file that was not loaded lasts only until the user's next action.
+  const isNextAction = [...RESULT_DEPENDENCIES, "request"].some(hasChanged);
+  if (isNextAction && !changes.imageError) invalidated.imageError = null;
 
   state = Object.freeze({ ...state, ...changes, ...invalidated });
   for (const listener of listeners) listener(state);
