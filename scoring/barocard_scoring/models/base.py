@@ -323,8 +323,9 @@ class Model(FrozenModel):
         """Count the encoded `values` in each bin of `histogram`. The last bin counts unknowns."""
         bin_count = len(histogram.shares)
         edges = histogram.cuts or range(1, bin_count - 1)
-        bin_indices = np.searchsorted([*edges, UNKNOWN], values, "right")  # NaN sorts last.
-        return np.bincount(bin_indices, minlength=bin_count)
+        # Sorting is vectorized, unlike a search for each value. NaN sorts last.
+        ends = np.sort(values).searchsorted([-np.inf, *edges, UNKNOWN])
+        return np.diff(ends, append=len(values))
 
     def compute_scores(
         self, totals: FloatArray, decimal_places: int, widening: FloatArray | None = None

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from barocard_scoring.models.row_finder import RowFinder
 from barocard_scoring.models.terms import AnyTerm, BinLookup, SlopeArrays, SlopeTerm, Term
 from barocard_scoring.models.total_range import RangeSolver
 from barocard_scoring.schema.columns import Feature, resolve_bounds
@@ -205,13 +206,7 @@ class CardScorer:
 
     def find_row_indices(self, values: FloatArray) -> NDArray[np.intp]:
         """Return each record's index in `rows` for each term, of shape (n_terms, n_records)."""
-        row_indices = np.empty((len(self._lookups), values.shape[1]), np.intp)
-        for term_index, (first_lookup, *other_lookups) in enumerate(self._lookups):
-            cell_indices = first_lookup.find_bins(values[first_lookup.feature_index])
-            for lookup, size in zip(other_lookups, self._shapes[term_index][1:], strict=True):
-                cell_indices = cell_indices * size + lookup.find_bins(values[lookup.feature_index])
-            row_indices[term_index] = cell_indices + self._offsets[term_index]
-        return row_indices
+        return self._row_finder.find_row_indices(values)
 
     def compute_slope_points(self, values: FloatArray) -> FloatArray:
         """Return the scaled points of each slope, of shape (n_slopes, n_records). Unknown is 0."""
@@ -232,10 +227,15 @@ class CardScorer:
         self, row_indices: NDArray[np.intp], slope_points: FloatArray, values: FloatArray
     ) -> FloatArray:
         """Return the totals that `Model.compute_scores` takes, of shape (4, n_records)."""
-        term_totals = self._row_totals.take(row_indices, axis=0)
-        totals: FloatArray = (term_totals.sum(axis=0) + self._baseline_totals).T
-        if self._shared_indices:
-            self._tighten_ranges(totals, row_indices, values)
+        totals = np.zeros((len(ScaledPoints._fields), values.shape[1]))
+        if np.isnan(values).any():
+            totals += (
+                self._row_totals.take(row_indices, axis=0).sum(axis=0) + self._baseline_totals
+            ).T
+            if self._shared_indices:
+                self._tighten_ranges(totals, row_indices, values)
+        else:  # Without an unknown value, the minimum and the maximum are the estimate.
+            totals[:3] = self._row_totals[:, 0].take(row_indices).sum(axis=0) + self._baseline
         if self._slopes:
             totals[:3] += slope_points.sum(axis=0)
         return totals / self.scale
@@ -245,6 +245,10 @@ class CardScorer:
         row_points = self._row_totals[:, 0].take(self.find_row_indices(values)).sum(axis=0)
         estimates: FloatArray = row_points + self.compute_slope_points(values).sum(axis=0)
         return (estimates + self._baseline) / self.scale
+
+    @cached_property
+    def _row_finder(self) -> RowFinder:
+        return RowFinder(self._lookups, self._shapes, self._offsets, self.features)
 
     @cached_property
     def _range_solver(self) -> RangeSolver:

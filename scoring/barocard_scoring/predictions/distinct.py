@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+MIN_GROUPED_RECORD_COUNT = 100  # for fewer, grouping costs more than it saves
 _SLOTS_PER_RECORD = 4
 
 
@@ -42,6 +43,9 @@ def find_distinct_records(
     """
     record_count = keys.shape[1]
     record_indices = np.arange(record_count)
+    if record_count < MIN_GROUPED_RECORD_COUNT:
+        return DistinctRecords(record_indices, record_indices)
+
     slot_count = _SLOTS_PER_RECORD * record_count + 1
     slots = np.einsum("k,kn->n", _generate_multipliers(len(keys)), keys) % slot_count
     example_by_slot = np.empty(slot_count, np.intp)
@@ -60,6 +64,11 @@ def find_distinct_records(
     examples = np.where(is_different, record_indices, examples)
     is_example = examples == record_indices
     return DistinctRecords(np.flatnonzero(is_example), (is_example.cumsum() - 1).take(examples))
+
+
+def to_key(numbers: NDArray[np.float64]) -> NDArray[np.intp]:
+    """Return the upper half of each number's bits, since the lower half is often 0."""
+    return numbers.view(np.int64) >> 32
 
 
 @cache

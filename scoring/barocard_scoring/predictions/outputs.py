@@ -8,14 +8,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
-from math import isnan
 from typing import Any, Self
 
 import numpy as np
 from msgspec import UNSET, Raw, json
 from numpy.typing import NDArray
 
-from barocard_scoring.predictions.distinct import find_distinct_records
+from barocard_scoring.predictions.distinct import find_distinct_records, to_key
 from barocard_scoring.predictions.record import Contribution
 from barocard_scoring.schema.parsing import FloatArray
 
@@ -115,8 +114,17 @@ class Ranges(Output):
     column_prefix: str
 
     def to_list(self) -> list[Any]:
-        pairs = zip(self.low.tolist(), self.high.tolist(), strict=True)
-        return [None if isnan(pair[0]) else pair for pair in pairs]
+        pairs = zip(_to_nullable_list(self.low), _to_nullable_list(self.high), strict=True)
+        is_null = np.isnan(self.low).tolist()
+        return [None if is_null[index] else pair for index, pair in enumerate(pairs)]
+
+    def to_encodable(self) -> list[Any]:
+        null_count = np.count_nonzero(np.isnan(self.low))
+        if null_count == len(self.low):
+            return [None] * null_count
+        if null_count:
+            return self.to_list()
+        return list(zip(self.low.tolist(), self.high.tolist(), strict=True))
 
     def to_columns(self, name: str) -> Mapping[str, TableColumn]:
         return {f"{self.column_prefix}low": self.low, f"{self.column_prefix}high": self.high}
@@ -260,7 +268,7 @@ class RuleTable:
     @cached_property
     def encoded_rules(self) -> NDArray[np.object_]:
         """The JSON of each rule."""
-        return np.fromiter((Raw(json.encode(rule)) for rule in self.rules), object)
+        return np.fromiter(map(json.encode, self.rules), object)
 
 
 @dataclass(eq=False)
@@ -275,17 +283,18 @@ class Contributions(Output):
     weights: FloatArray | None = None
 
     def to_list(self) -> list[Any]:
-        return self._split_by_record(self._build_contributions(self.is_listed.T))
+        return self._split_by_record(self._build_contributions(*self._select(self.is_listed.T)))
 
     def to_encodable(self) -> list[Any]:
-        """Reuse the JSON of each rule whose points are the same for every record."""
+        """Join the JSON of the rules, which is three times as fast as encoding a list of them."""
         is_listed = self.is_listed.T
         contributions = self.table.encoded_rules.take(self.rule_indices.T[is_listed])
-        is_variable = (self.points != self.table.points.take(self.rule_indices)).T & is_listed
+        is_variable = self.points != self.table.points.take(self.rule_indices)
+        is_variable &= self.is_listed
         if is_variable.any():
-            variable_contributions = np.fromiter(self._build_contributions(is_variable), object)
-            contributions[is_variable[is_listed]] = variable_contributions
-        return self._split_by_record(contributions.tolist())
+            contributions[is_variable.T[is_listed]] = self._encode_variable(is_variable.T)
+        arrays = map(b",".join, self._split_by_record(contributions.tolist()))
+        return [Raw(b"[%b]" % items) for items in arrays]
 
     def to_columns(self, name: str) -> Mapping[str, TableColumn]:
         sums: dict[str, FloatArray] = {}
@@ -301,17 +310,28 @@ class Contributions(Output):
             columns |= _name_rows("weight_", self.table.term_names, self.weights)
         return columns
 
-    def _build_contributions(self, mask: NDArray[np.bool_]) -> list[Contribution]:
-        """Return the contributions where `mask`, of shape (n_records, n_terms), is true."""
-        rules = map(self.table.rules.__getitem__, self.rule_indices.T[mask].tolist())
-        all_points = self.points.T[mask].tolist()
-        weights = (
-            [UNSET] * len(all_points) if self.weights is None else self.weights.T[mask].tolist()
-        )
+    def _select(self, mask: NDArray[np.bool_]) -> list[NDArray[Any]]:
+        """Return the rule indices, points and any weights where `mask` (records, terms) is true."""
+        arrays = self.rule_indices, self.points, self.weights
+        return [array.T[mask] for array in arrays if array is not None]
+
+    def _build_contributions(
+        self, rule_indices: IndexArray, all_points: FloatArray, weights: FloatArray | None = None
+    ) -> list[Contribution]:
+        rules = map(self.table.rules.__getitem__, rule_indices.tolist())
+        weight_list = [UNSET] * len(all_points) if weights is None else weights.tolist()
         return [
             Contribution(rule.rule, rule.features, points, weight, rule.reference)
-            for rule, points, weight in zip(rules, all_points, weights, strict=True)
+            for rule, points, weight in zip(rules, all_points.tolist(), weight_list, strict=True)
         ]
+
+    def _encode_variable(self, mask: NDArray[np.bool_]) -> NDArray[np.object_]:
+        """Encode the contributions at `mask`. A slope's points are rounded, so many are equal."""
+        arrays = self._select(mask)
+        keys = np.array([arrays[0], to_key(arrays[1])])
+        examples, inverse = find_distinct_records(keys, arrays)
+        contributions = self._build_contributions(*(array[examples] for array in arrays))
+        return np.fromiter(map(json.encode, contributions), object).take(inverse)
 
     def _split_by_record(self, contributions: list[Any]) -> list[Any]:
         ends = self.is_listed.sum(axis=0).cumsum().tolist()
@@ -320,7 +340,7 @@ class Contributions(Output):
 
 def _to_nullable_list(values: FloatArray) -> list[Any]:
     objects = values.astype(object)
-    objects[np.isnan(values)] = None
+    objects[~np.isfinite(values)] = None
     return list(objects.tolist())
 
 

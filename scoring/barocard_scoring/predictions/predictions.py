@@ -11,7 +11,12 @@ from msgspec import structs
 from numpy.typing import NDArray
 
 from barocard_scoring.errors import ImageError
-from barocard_scoring.predictions.distinct import DistinctRecords, find_distinct_records
+from barocard_scoring.predictions.distinct import (
+    MIN_GROUPED_RECORD_COUNT,
+    DistinctRecords,
+    find_distinct_records,
+    to_key,
+)
 from barocard_scoring.predictions.outputs import (
     Contributions,
     IndexArray,
@@ -22,8 +27,6 @@ from barocard_scoring.predictions.outputs import (
 from barocard_scoring.predictions.record import JSON_ENCODER, Prediction
 from barocard_scoring.schema.parsing import FloatArray
 from barocard_scoring.schema.validation import FeatureValidator, ValidationIssue
-
-MIN_DEDUPLICATED_RECORD_COUNT = 65
 
 _FIELD_DEFAULTS = {field.name: field.default for field in structs.fields(Prediction)}
 
@@ -52,7 +55,7 @@ class ScoredBatch:
     @cached_property
     def open_json_objects(self) -> list[bytes]:
         """The JSON of each prediction without its closing brace, so that fields can be appended."""
-        if len(self.is_rejected) < MIN_DEDUPLICATED_RECORD_COUNT:
+        if len(self.is_rejected) < MIN_GROUPED_RECORD_COUNT:
             return _encode_open_objects(self.encodable_columns)
         examples, inverse = self.find_distinct()
         if len(examples) == len(inverse):
@@ -69,9 +72,9 @@ class ScoredBatch:
         if any(isinstance(output, Objects) for output in self.outputs.values()):
             return DistinctRecords(*[np.arange(len(self.is_rejected))] * 2)
 
-        estimate_bits = self.outputs["estimate"].arrays["values"].view(np.int64)
+        estimate_keys = to_key(self.outputs["estimate"].arrays["values"])
         issue_sums = self.issue_codes.sum(axis=0)
-        keys = np.vstack([contributions.rule_indices, estimate_bits >> 32, issue_sums])
+        keys = np.vstack([contributions.rule_indices, estimate_keys, issue_sums])
         arrays = [array for output in self.outputs.values() for array in output.arrays.values()]
         return find_distinct_records(keys, [*arrays, self.issue_codes])
 
@@ -239,7 +242,7 @@ def _encode_open_objects(columns: Mapping[str, Sequence[Any]]) -> list[bytes]:
 def _encode_field(name: str, values: Sequence[Any]) -> list[list[bytes]]:
     """Return each record's key and value as JSON, which are both empty for None."""
     key = f',"{name}":'.encode()
-    encoded_values = list(map(JSON_ENCODER.encode, values))
+    encoded_values = JSON_ENCODER.encode_lines(values).splitlines()
     if None not in values:
         return [[key] * len(values), encoded_values]
     return [[b"" if value == b"null" else key + value for value in encoded_values]]

@@ -13,9 +13,7 @@ from pydantic import BaseModel
 from barocard_scoring.images.types import FrameSelection, SeriesSelection
 
 RecordId = str | int | float
-# An unbounded end is infinite, which JSON has as null.
-Bound = Annotated[float, Meta(extra_json_schema={"type": ["number", "null"]})]
-Range = tuple[Bound, Bound]
+Range = tuple[float | None, float | None]  # an unbounded end is null
 PatientCheck = Literal["matched", "waived"]
 
 # The outputs that only `detail=True` adds. They are never logged, since some hold pixels.

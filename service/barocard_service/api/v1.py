@@ -39,8 +39,9 @@ class V1Endpoints:
         """Score the records, upload, study or FHIR Bundle in the request."""
         predictor = await find_predictor(self._models, request, name)
         options = read_options(request, has_detail=True)
+        as_of = request.get_date_query_param("as_of")
         if request.media_type == FHIR_JSON:
-            return await self._fhir.predict(request, predictor, options)
+            return await self._fhir.predict(request, predictor, options, as_of)
 
         extra_names = self._pipeline.get_extra_field_names(predictor)
         patient_check = None

@@ -2,6 +2,8 @@
 
 import asyncio
 import re
+from contextlib import suppress
+from datetime import date
 from time import monotonic
 from typing import NamedTuple
 from urllib.parse import parse_qs
@@ -19,6 +21,7 @@ BODY_RECEIVED = "barocard.body_received"  # the protocol sets this key of a scop
 
 # Version 00 of W3C Trace Context, in which neither id may be all zeros.
 _TRACEPARENT_PATTERN = re.compile(rb"00-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
+_DATE_PATTERN = re.compile(r"\d{4}-\d\d-\d\d", re.ASCII)
 _ANONYMOUS = Client("", scopes=frozenset())
 
 
@@ -64,15 +67,22 @@ class Request:
 
     def get_bool_query_param(self, name: str, default: bool) -> bool:
         """Return the query parameter `name`. Raise a 400 unless it is absent, true or false."""
-        query = self.scope["query_string"]
-        if not query:
-            return default
-        values = parse_qs(query.decode("latin-1"), keep_blank_values=True).get(name)
+        values = self._get_query_values(name)
         if values is None:
             return default
         if values not in (["true"], ["false"]):
             raise HTTPError(400, f"{name} must be true or false")
         return values == ["true"]
+
+    def get_date_query_param(self, name: str) -> date | None:
+        """Return the query parameter `name`. Raise a 400 unless it is absent or one date."""
+        values = self._get_query_values(name)
+        if values is None:
+            return None
+        with suppress(ValueError):
+            if len(values) == 1 and _DATE_PATTERN.fullmatch(values[0]):
+                return date.fromisoformat(values[0])
+        raise HTTPError(400, f"{name} must be one date, as YYYY-MM-DD")
 
     async def read_body(self, limits: BodyLimits) -> bytearray:
         """Read the whole body. Raise `HTTPError` past any limit, or if the worker is overloaded."""
@@ -110,6 +120,12 @@ class Request:
         for quota in quotas:
             if quota in self._reservations:
                 quota.release(self.client, self._reservations.pop(quota))
+
+    def _get_query_values(self, name: str) -> list[str] | None:
+        query = self.scope["query_string"]
+        return (
+            parse_qs(query.decode("latin-1"), keep_blank_values=True).get(name) if query else None
+        )
 
     async def _receive_body(self, limits: BodyLimits, quota: Quota) -> bytearray:
         body = bytearray()

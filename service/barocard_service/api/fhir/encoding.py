@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
-from math import isfinite
 from typing import Any
 from uuid import uuid4
 
@@ -10,7 +9,7 @@ from msgspec import json
 
 from barocard_scoring.models.base import Model
 from barocard_scoring.predictions.outputs import Flags, Labels, NamedNumbers, Numbers, Ranges
-from barocard_scoring.predictions.record import Prediction
+from barocard_scoring.predictions.record import Prediction, Range
 from barocard_service.api.fhir.decoding import DecodedBundle
 from barocard_service.api.fhir.resources import UCUM_SYSTEM, is_valid_reference
 from barocard_service.api.fhir.ucum import find_ucum_code
@@ -201,8 +200,8 @@ def _build_quantity_value(number: float | None, unit: JsonObject) -> JsonObject:
     return {"valueQuantity": {"value": number} | unit}
 
 
-def _build_range_value(bounds: tuple[float, float], unit: JsonObject) -> JsonObject:
+def _build_range_value(bounds: Range, unit: JsonObject) -> JsonObject:
     """An unbounded end is omitted."""
     ends = zip(("low", "high"), bounds, strict=True)
-    quantities = {name: {"value": bound} | unit for name, bound in ends if isfinite(bound)}
+    quantities = {name: {"value": bound} | unit for name, bound in ends if bound is not None}
     return {"valueRange": quantities} if quantities else _UNKNOWN_VALUE

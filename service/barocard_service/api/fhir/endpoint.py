@@ -4,13 +4,10 @@ The unit library takes about a second to load, so the first request imports it o
 """
 
 import asyncio
-import re
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from datetime import date
 from typing import TYPE_CHECKING
-from urllib.parse import parse_qs
 
 from barocard_scoring.dicomweb.types import StudyQuery
 from barocard_scoring.schema.columns import Feature
@@ -19,7 +16,7 @@ from barocard_service.api.requests import get_context
 from barocard_service.api.study_requests import StudyReader
 from barocard_service.asgi.admission import WorkQueue
 from barocard_service.asgi.request import JSON_LIMITS, Request
-from barocard_service.asgi.responses import FHIR_JSON, HTTPError, Response
+from barocard_service.asgi.responses import FHIR_JSON, Response
 from barocard_service.inference.predictor import PredictOptions, Predictor
 from barocard_service.inference.records import ID_FIELD
 from barocard_service.pipeline.prediction_pipeline import PredictionPipeline
@@ -28,8 +25,6 @@ if TYPE_CHECKING:
     from barocard_service.api.fhir.decoding import DecodedBundle
 
 MAX_QUEUE_SIZE = 256
-
-_DATE_PATTERN = re.compile(r"\d{4}-\d\d-\d\d", re.ASCII)
 
 
 class FhirEndpoint:
@@ -45,10 +40,10 @@ class FhirEndpoint:
         self._thread = ThreadPoolExecutor(1, "fhir")
 
     async def predict(
-        self, request: Request, predictor: Predictor, options: PredictOptions
+        self, request: Request, predictor: Predictor, options: PredictOptions, as_of: date | None
     ) -> Response:
         """Score the request's Bundle, and respond with a Bundle."""
-        inputs = await self._read_bundle(request, predictor)
+        inputs = await self._read_bundle(request, predictor, as_of)
         subject = inputs.subject
         record = {ID_FIELD: subject.reference or None} | inputs.record
         extra_names = self._pipeline.get_extra_field_names(predictor)
@@ -70,8 +65,9 @@ class FhirEndpoint:
         )
         return Response(body, media_type=FHIR_JSON)
 
-    async def _read_bundle(self, request: Request, predictor: Predictor) -> DecodedBundle:
-        as_of = _read_as_of(request)
+    async def _read_bundle(
+        self, request: Request, predictor: Predictor, as_of: date | None
+    ) -> DecodedBundle:
         body = await request.read_body(JSON_LIMITS)
         shadow_features = self._list_shadow_features(predictor)
 
@@ -98,14 +94,3 @@ class FhirEndpoint:
 
     async def _run_in_thread[R](self, function: Callable[[], R]) -> R:
         return await asyncio.wrap_future(self._thread.submit(function))
-
-
-def _read_as_of(request: Request) -> date | None:
-    query = request.scope["query_string"].decode("latin-1")
-    texts = parse_qs(query, keep_blank_values=True).get("as_of")
-    if texts is None:
-        return None
-    with suppress(ValueError):
-        if len(texts) == 1 and _DATE_PATTERN.fullmatch(texts[0]):
-            return date.fromisoformat(texts[0])
-    raise HTTPError(400, "as_of must be one date, as YYYY-MM-DD")
