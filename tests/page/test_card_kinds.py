@@ -87,11 +87,17 @@ def test_derived_value_is_not_rounded_onto_a_breakpoint(volumes, page):
     expect(page.get_by_label("Ejection fraction", exact=True)).to_have_text("54.999 %")
 
 
+def test_value_beyond_slope_counts_as_its_end(volumes):
+    volumes.fill([65, 100, 82])
+
+    expect(volumes.details).to_contain_text("Ejection fraction 18 counts as 25: 0.2 × (55 − 25 %)")
+
+
 def test_lowest_estimate_is_undecided_beside_its_limit_and_population(volumes, page):
     volumes.fill([65, 140, 55])
 
     expect(volumes.flag).to_have_text("Undecided")
-    expect(volumes.details).to_contain_text("60.71 counts as 55")
+    expect(volumes.details).to_contain_text("Ejection fraction ≥ 55 %")
     expect(page.locator("#details .bands [aria-current]")).to_contain_text("Lower")
     for text in (page.locator("#headline").inner_text(), *print_pages(page)):
         words = " ".join(text.split())

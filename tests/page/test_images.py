@@ -10,6 +10,7 @@ from playwright.sync_api import expect
 
 from support.browser import PHONE, assert_accessible, print_pages
 from support.cli import ROOT
+from support.networks import make_brightness_classifier
 from support.server import wait_until
 
 
@@ -363,3 +364,28 @@ def test_rejected_slice_offers_another(calculator, page, proxy, data):
     expect(page.locator("#calculate")).to_be_hidden()
     calculator.click(f"Back to slice {scored_slice}")
     expect(calculator.estimate).to_be_visible()
+
+
+def test_diagnosis_needs_no_record_and_shows_chance_and_map(
+    calculator, page, deployer, proxy, cines
+):
+    model = make_brightness_classifier(deployer.registry.load("plr").preprocessing)
+    expected = model.predict(pd.DataFrame({"image": cines[:1]})).probability[0]
+    grid = [[0.0] * 7 + [row / 2 - 1] for row in range(8)]
+    proxy.intercept_predictions(lambda exchange: exchange.update_prediction(contribution_map=grid))
+    calculator.open(deployer.deploy(model))
+    calculator.choose_image(cines[0])
+    calculator.calculate()
+
+    expect(calculator.estimate).to_have_text(f"{expected:.0%} chance")
+    expect(page.locator(".field, .waterfall, #mark-unknown:visible")).to_have_count(0)
+    read_pixel = "(canvas, [x, y]) => [...canvas.getContext('2d').getImageData(x, y, 1, 1).data]"
+    canvas = calculator.details.locator("canvas")
+    corners = [canvas.evaluate(read_pixel, point) for point in ([0, 0], [255, 0], [255, 255])]
+    assert [(alpha > 0, red > blue) for red, _, blue, alpha in corners] == [
+        (False, False),
+        (True, False),
+        (True, True),
+    ]
+    assert "Blurring one region changes it by up to 2.5 points" in print_pages(page)[0]
+    assert_accessible(page)

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from base64 import b64encode
 from decimal import Decimal
 from io import StringIO
 from math import isfinite
@@ -17,6 +18,8 @@ from barocard import Registry
 from barocard.cli import app as command_line
 from barocard_service.app import create_app
 from barocard_service.settings import ServiceSettings
+from support.cli import ROOT
+from support.networks import make_brightness_classifier
 from support.random_cards import generate_card, generate_table
 
 SEEDS = range(16)
@@ -187,3 +190,31 @@ def test_bodies_match_openapi_document(send, registry, case):
         }
         jsonschema.Draft202012Validator(schema).validate(body)
     assert details["card"] == json.loads(registry.load(name).to_json())
+
+
+def test_image_model_without_features_needs_no_record(tmp_path, stored):
+    model = make_brightness_classifier(stored.load("plr").preprocessing)
+    registry = Registry(tmp_path)
+    registry.promote(registry.publish(model, "pah"))
+    app = create_app(ServiceSettings(auth="proxy", poll_seconds=3600), registry, None)
+    client = httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://127.0.0.1")
+    path = ROOT / "tests/stored/format-1/cine.nii.gz"
+    content = path.read_bytes()
+    tensor = {
+        "name": "image",
+        "datatype": "BYTES",
+        "shape": [2],
+        "data": [b64encode(content).decode()] * 2,
+    }
+
+    async def send_both():
+        upload = await client.post("/v1/models/pah/predict", files={"image": content})
+        tensors = await client.post("/v2/models/pah/infer", json={"inputs": [tensor]})
+        return upload.json()["predictions"], tensors.json()["outputs"]
+
+    (prediction,), outputs = asyncio.run(send_both())
+
+    expected = model.predict(pd.DataFrame({"image": [path]})).probability[0]
+    assert 0 < expected < 1
+    assert prediction["probability"] == expected
+    assert {item["name"]: item["data"] for item in outputs}["probability"] == [expected] * 2

@@ -8,11 +8,14 @@ import { describeRule, getShownValues } from "./rules.js";
 const INCREASE_COLOR = [255, 140, 0];
 const DECREASE_COLOR = [0, 150, 255];
 const MAX_MAP_OPACITY = 0.6;
+const MAP_SIZE_PX = 256;
+const DEFAULT_STEP = 0.01; // of a slope
 
 /** Create the one format of a prediction's points and totals, so that 54 never stands beside 54.0. */
-export function createPointsFormat({ baseline, contributions, estimate, range }) {
-  const numbers = [baseline, estimate, ...(range ?? []), ...contributions.map(({ points }) => points)];
-  return createAlignedFormat(numbers.filter(Number.isFinite));
+export function createPointsFormat(card, { baseline, contributions, estimate, range }) {
+  const cardPoints = card.terms?.flatMap((term) => term.points?.flat(Infinity) ?? [term.step ?? DEFAULT_STEP]) ?? [];
+  const numbers = [baseline, estimate, ...(range ?? []), ...contributions.map(({ points }) => points), ...cardPoints];
+  return createAlignedFormat([...new Set(numbers.filter(Number.isFinite))]);
 }
 
 /** Create the line that shows the estimate among its interval, range, threshold and cutoff. */
@@ -22,8 +25,11 @@ export function createScale({ card, bounds }, { estimate, range, interval }) {
   const cutoff = card.flag?.cutoff ?? null;
   if (cutoff !== null && cutoff !== marks.threshold) marks.cutoff = cutoff;
 
+  const isBounded = bounds?.every(Number.isFinite);
+  if (!card.flag && isBounded) [marks.lowest, marks.highest] = bounds;
+
   const quantiles = isScore(card) ? [] : card.spreads?.find((spread) => spread.name === card.target.name)?.cuts;
-  const extent = bounds?.every(Number.isFinite) ? bounds : quantiles;
+  const extent = isBounded ? bounds : quantiles;
   const domain = [estimate, range, interval, Object.values(marks), extent];
   const setPosition = createLinearScale(domain.flat().filter(Number.isFinite), 0.14);
   const createPart = (className, ...children) => createElement("div", { className }, ...children);
@@ -85,7 +91,7 @@ export function createWaterfall(card, result) {
   for (const { points } of contributions) subtotals.push(subtotals.at(-1) + points);
   const setPosition = createLinearScale(subtotals, 0.03);
   const createBar = (...ends) => setPosition(createElement("div"), ...ends);
-  const formatPoints = createPointsFormat(prediction);
+  const formatPoints = createPointsFormat(card, prediction);
   const formatRange = (ends) => formatQuantity(ends, null, formatPoints);
 
   const baselineLabel = isImageModel ? "Baseline, from the image" : "Baseline";
@@ -112,12 +118,15 @@ export function createWaterfall(card, result) {
 /** Create the image under the map of how much each region moves the baseline. */
 export function createContributionMap(card, { contribution_map: grid, preview, frames }) {
   const magnitude = Math.max(...grid.flat().map(Math.abs));
-  const canvas = createElement("canvas", { width: grid[0].length, height: grid.length });
+  const cells = createElement("canvas", { width: grid[0].length, height: grid.length });
   const pixels = grid.flat().flatMap((value) => {
-    const opacity = (MAX_MAP_OPACITY * Math.abs(value)) / (magnitude || 1);
+    const opacity = (MAX_MAP_OPACITY * Math.abs(value)) / magnitude;
     return [...(value < 0 ? DECREASE_COLOR : INCREASE_COLOR), 255 * opacity];
   });
-  canvas.getContext("2d").putImageData(new ImageData(new Uint8ClampedArray(pixels), canvas.width), 0, 0);
+  cells.getContext("2d").putImageData(new ImageData(new Uint8ClampedArray(pixels), cells.width), 0, 0);
+  // A printer would enlarge the cells without interpolation.
+  const canvas = createElement("canvas", { width: MAP_SIZE_PX, height: MAP_SIZE_PX });
+  canvas.getContext("2d").drawImage(cells, 0, 0, MAP_SIZE_PX, MAP_SIZE_PX);
 
   const limit = formatQuantity(Number(magnitude.toPrecision(2)), getTotalUnit(card));
   const createKey = (className, text) => createElement("span", { className: `key ${className}` }, text);

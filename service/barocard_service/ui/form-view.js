@@ -83,7 +83,7 @@ function createField(feature, index) {
     commitFields();
   });
 
-  const hint = [feature.label && feature.name, describeExpectedValues(feature) || feature.unit].filter(Boolean).join(" · ");
+  const hint = [feature.label && feature.label !== feature.name && feature.name, describeExpectedValues(feature) || feature.unit].filter(Boolean).join(" · ");
   const errorElement = createElement("p", { id: `${id}-error`, className: "error" });
   const row = createElement(
     "div",

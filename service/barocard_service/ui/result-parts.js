@@ -51,7 +51,7 @@ export function createDetails(model, result) {
     card.bands && createBands(card, prediction),
     createList("facts", listFacts(card, prediction)),
     card.head !== "plain" && card.features.length > 0 && createWaterfall(card, result),
-    prediction.contribution_map && createContributionMap(card, prediction),
+    prediction.contribution_map?.flat().some(Boolean) && createContributionMap(card, prediction),
   ];
   return parts.filter(Boolean);
 }
@@ -62,18 +62,18 @@ function isDiagnosis(card) {
 }
 
 function formatTotal(card, prediction) {
-  return formatQuantity(prediction.estimate ?? prediction.range, getTotalUnit(card), createPointsFormat(prediction));
+  return formatQuantity(prediction.estimate ?? prediction.range, getTotalUnit(card), createPointsFormat(card, prediction));
 }
 
 function describeTotal(card, prediction) {
   const { estimate, range, interval, notes = [] } = prediction;
-  const formatRange = (ends) => capitalize(formatQuantity(ends, getTotalUnit(card), createPointsFormat(prediction)));
+  const formatRange = (ends) => capitalize(formatQuantity(ends, getTotalUnit(card), createPointsFormat(card, prediction)));
   const isPopulationNote = (note) => card.population && note.includes(card.population);
   return [
     ...notes.filter((note) => !isPopulationNote(note)).map((note) => `${capitalize(note)}.`),
     estimate === null && "Any of these, since some values are unknown",
     estimate !== null && range && `${formatRange(range)}, depending on the unknown values`,
-    interval && `90% interval ${formatQuantity(interval, getTotalUnit(card), createPointsFormat(prediction))}`,
+    interval && `90% interval ${formatQuantity(interval, getTotalUnit(card), createPointsFormat(card, prediction))}`,
     isDiagnosis(card) && `Score ${formatTotal(card, prediction)}`,
   ];
 }

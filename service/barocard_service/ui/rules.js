@@ -50,8 +50,12 @@ function findTerm(card, prediction, { rule, features }) {
 
 function describeSlope(feature, { slope, start, end, reference }, value) {
   const clipped = Math.min(Math.max(value, start ?? -Infinity), end ?? Infinity);
-  const note = clipped === value ? "" : ` ${formatNumber(value)} counts as ${formatNumber(clipped)}`;
   const origin = reference ?? start ?? 0;
+  if (clipped === origin && [start, end].includes(origin)) {
+    return `${getTitle(feature)} ${origin === start ? "≤" : "≥"}\u00a0${formatQuantity(origin, feature.unit)}`;
+  }
+
+  const note = clipped === value ? "" : ` ${formatNumber(value)} counts as ${formatNumber(clipped)}`;
   if (origin !== end) return describeProduct(feature, slope, clipped, origin, note);
 
   // The card prints such a slope as points for each unit below its end.
