@@ -225,7 +225,7 @@ def _convert_text_numbers(cells: pd.Series, decimal: DecimalSeparator) -> pd.Ser
     known_numbers = numbers[~np.isnan(numbers)]
     if not len(known_numbers) or not np.isfinite(known_numbers).all():
         return _convert_ambiguous_cells(cells, strings, decimal)
-    if (known_numbers % 1).any():
+    if (known_numbers != known_numbers.round()).any():
         return pd.Series(numbers, cells.index, copy=False)
 
     # The text of 007 or of a long identifier matters, and so does NA among the levels 0 and 1.

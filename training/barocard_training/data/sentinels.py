@@ -17,17 +17,16 @@ from barocard_scoring.schema.parsing import FloatArray
 from barocard_scoring.utils.number_text import format_number
 from barocard_training.data.diagnostics import ColumnError, warn_training
 
-# 7, 88, 666, 99.9, 97, 9998 and the like. Their negatives, and -9 to 0, are codes too.
-CONVENTIONAL_CODES = np.array(
-    [
-        float(code)
-        for length in range(1, 10)
-        for code in (
-            *(digit * length for digit in ("789" if length < 3 else "6789")),
-            *("9" * length + ending for ending in ("6", "7", "8", "9.9", "9.99")),
-        )
-    ]
-)
+# 7, 88, 666, 99.9, 97, 9998 and the like, of either sign, and -9 to 0.
+CONVENTIONAL_CODES = {*range(-9, 1)} | {
+    sign * float(code)
+    for sign in (1, -1)
+    for length in range(1, 10)
+    for code in (
+        *(digit * length for digit in ("789" if length < 3 else "6789")),
+        *("9" * length + ending for ending in ("6", "7", "8", "9.9", "9.99")),
+    )
+}
 
 MAX_SENTINELS = 10
 MIN_SPIKE_COUNT = 3
@@ -81,10 +80,13 @@ def find_sentinels(numbers: FloatArray) -> list[float]:
     """Return the sentinels among the finite `numbers`, in increasing order."""
     distinct, counts = np.unique(numbers[np.isfinite(numbers)], return_counts=True)
     is_sentinel = np.zeros(len(distinct), bool)
+    rest: slice | NDArray[np.bool_] = slice(None)
     # The codes at one end stretch the column's range, so each end is tested without the other's.
-    for sign in (1, -1, 1):
-        indices = np.flatnonzero(~is_sentinel)[::sign]
-        is_sentinel[indices[_find_top_codes(distinct[indices], counts[indices])]] = True
+    for step in (1, -1, 1):
+        indices = _find_top_codes(distinct[rest][::step], counts[rest][::step])
+        if len(indices):
+            is_sentinel[np.flatnonzero(~is_sentinel)[::step][indices]] = True
+            rest = ~is_sentinel
     return list(map(float, distinct[is_sentinel] + 0.0))
 
 
@@ -114,16 +116,18 @@ def _do_zeros_mislead(numbers: FloatArray, y: FloatArray) -> bool:
 
 def _find_top_codes(distinct: FloatArray, counts: NDArray[np.intp]) -> NDArray[np.intp]:
     """Return the indices of the sentinels at the end of `distinct`, which is sorted either way."""
+    first = max(1, len(distinct) - MAX_SENTINELS)
+    is_code = np.array([value in CONVENTIONAL_CODES for value in distinct[first:].tolist()], bool)
+    is_suspect = is_code | (counts[first:] >= MIN_SPIKE_COUNT)
     # The innermost gap comes first, so that 666 does not pass as a value below 888.
-    for start in range(max(1, len(distinct) - MAX_SENTINELS), len(distinct)):
-        values, value_counts = distinct[start:], counts[start:]
-        is_code = np.isin(abs(values), CONVENTIONAL_CODES) | np.isin(values, range(-9, 1))
-        is_suspect = is_code | (value_counts >= MIN_SPIKE_COUNT)
-        if not is_suspect[0] or value_counts[~is_suspect].sum() >= value_counts[0]:
+    for offset in np.flatnonzero(is_suspect).tolist():
+        start = first + offset
+        if counts[start:][~is_suspect[offset:]].sum() >= counts[start]:
             continue
-        code_count = int(value_counts[is_code].sum()) if is_code[0] else 0
-        if _is_isolated(values[0], code_count, distinct[:start], counts[:start]):
-            return start + np.flatnonzero(is_suspect)
+        code_count = int(counts[start:][is_code[offset:]].sum()) if is_code[offset] else 0
+        if _is_isolated(distinct[start], code_count, distinct[:start], counts[:start]):
+            indices: NDArray[np.intp] = start + np.flatnonzero(is_suspect[offset:])
+            return indices
     return np.empty(0, np.intp)
 
 
@@ -140,13 +144,15 @@ def _is_isolated(
         return False
     if len(others) == 1:
         return bool(code_count) and abs(value) >= 100
+    if not code_count and len(others) < MIN_CONTINUOUS_VALUES:
+        return False
     if gap <= MIN_GAP_STEPS * np.median(abs(np.diff(others))):
         return False
 
     is_far = gap >= FAR_GAP_RANGES * np.ptp(others)
     is_only_negative = value < 0 <= others.min()
     if not code_count:
-        return bool(is_far and len(others) >= MIN_CONTINUOUS_VALUES)
+        return bool(is_far)
     if code_count < MIN_SPIKE_COUNT:
         is_unlikely = abs(value) >= 100 or (code_count > 1 and abs(value) >= 10)
         return bool((is_far and is_unlikely) or (is_only_negative and value <= -10))

@@ -88,7 +88,7 @@ def infer_feature(column: Column, cells: pd.Series) -> EncodedColumn:
     else:
         numeric_column = with_detected_unit(column, cells)
         _check_decimal_separator(column, cells)
-        numbers = parse_numeric_column(numeric_column, cells)
+        numbers = _get_numbers(numeric_column, cells)
         match column_type or _infer_type(numeric_column, cells, numbers):
             case "binary" if numeric_column == column:  # 0% and 1% stay numbers
                 encoded = _encode_binary(column, cells, numbers)
@@ -183,6 +183,15 @@ def _get_declared_type(column: Column, cells: pd.Series) -> ColumnType | None:
     return "category"
 
 
+def _get_numbers(column: Column, cells: pd.Series) -> FloatArray:
+    """Parse a column. Floats that need no change stay a read-only view, which halves memory."""
+    if cells.dtype == np.float64 and not column.unknown_codes:
+        numbers: FloatArray = cells.to_numpy()
+        if numbers.flags.c_contiguous and not np.isinf(numbers).any():
+            return numbers
+    return parse_numeric_column(column, cells)
+
+
 def _check_decimal_separator(column: Column, cells: pd.Series) -> None:
     """Raise if text with decimal commas also has a number such as 1.234, which is ambiguous."""
     if cells.dtype.kind != "O":
@@ -219,12 +228,18 @@ def _infer_type(column: Column, cells: pd.Series, numbers: FloatArray) -> Column
 
 
 def _infer_numeric_type(name: str, numbers: FloatArray) -> ColumnType:
-    distinct = pd.unique(numbers)
-    if is_named_identifier(name, len(distinct)) and (distinct % 1 == 0).all():
-        raise UnusableColumnError("looks like an identifier")
     if are_date_numbers(name, numbers):
         raise UnusableColumnError("holds dates")
+    if not _are_integers(numbers):
+        return "number"
+    distinct = pd.unique(numbers)
+    if is_named_identifier(name, len(distinct)):
+        raise UnusableColumnError("looks like an identifier")
     return "binary" if set(distinct[:3]) in ({0, 1}, {1}) else "number"
+
+
+def _are_integers(numbers: FloatArray) -> bool:
+    return bool((numbers == numbers.round()).all())
 
 
 def _check_text_column(column: Column, cells: pd.Series, numbers: FloatArray) -> None:
@@ -259,7 +274,7 @@ def _build_numeric_feature(column: Column, numbers: FloatArray) -> Feature:
         return Feature(**fields)
 
     seen = float(finite.min()), float(finite.max())
-    limits = column.limits or _derive_limits(*seen, is_integer=not (finite % 1).any())
+    limits = column.limits or _derive_limits(*seen, is_integer=_are_integers(finite))
     return Feature(**fields | {"limits": limits, "seen": seen})
 
 
