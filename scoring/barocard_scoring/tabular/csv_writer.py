@@ -17,6 +17,8 @@ _SIGNED_NUMBER_PATTERN = r"^ *[+-][0-9.,]+([eE][+-]?[0-9]+)? *$"
 _QUOTED_CHARACTERS = '",;\t\r\n'
 _FORMULA_CHARACTERS = "=@+-"
 _UNSIGNED_NUMBER_BYTES = b"0123456789."
+# In comma-separated lines: a cell that may be a formula, or a line that may be an empty row.
+_UNSAFE_LINE_PATTERN = r"(^|[,\n])\s*([=@+]|-[0-9.]*[^0-9.,\n])|(^|\n)[^0-9A-Za-z\n]*\n"
 
 
 def write_csv(table: pd.DataFrame, file: BinaryIO, *, header: bool) -> None:
@@ -44,8 +46,30 @@ def format_csv_lines(table: pd.DataFrame, trailing_lines: pa.Array | None = None
     """
     columns = [_format_column(cells) for _, cells in table.items()]
     if trailing_lines is None:
-        trailing_lines = _concatenate(columns.pop(), "\n")
+        trailing_lines = concatenate_strings(columns.pop(), "\n")
     return pc.binary_join_element_wise(*columns, trailing_lines, pa.scalar(",", pa.large_string()))
+
+
+def split_safe_lines(text: str) -> pa.Array | None:
+    """Split comma-separated text into lines, with a comma in place of each line break.
+
+    The result is None unless `format_csv_lines` would write the same cells: none may need quotes or
+    an apostrophe, and no row may be empty.
+    """
+    text = text.replace("\r\n", "\n") if "\r" in text else text
+    if any(character in text for character in _QUOTED_CHARACTERS if character not in ",\n"):
+        return None
+    content = text.encode() if text.endswith("\n") else f"{text}\n".encode()
+    if pc.match_substring_regex(
+        pa.scalar(content, pa.large_binary()), _UNSAFE_LINE_PATTERN
+    ).as_py():
+        return None
+
+    characters = np.frombuffer(content, np.uint8).copy()
+    line_ends = np.flatnonzero(characters == ord("\n"))
+    characters[line_ends] = ord(",")
+    offsets = pa.py_buffer(np.append(0, line_ends + 1))
+    return pa.LargeStringArray.from_buffers(len(line_ends), offsets, pa.py_buffer(characters))
 
 
 def get_string_bytes(strings: pa.LargeStringArray) -> memoryview:
@@ -61,7 +85,7 @@ def get_string_bytes(strings: pa.LargeStringArray) -> memoryview:
 def _format_column(cells: pd.Series) -> pa.Array:
     if cells.dtype.kind == "m":
         days = _format_scalars(pa.array(cells.dt.total_seconds() / SECONDS_PER_DAY))
-        return _concatenate(days, f" {DURATION_UNIT}").fill_null("")
+        return concatenate_strings(days, f" {DURATION_UNIT}").fill_null("")
 
     column = pa.array(cells.astype("string[pyarrow]") if cells.dtype == object else cells)
     if isinstance(column, pa.ChunkedArray):
@@ -90,10 +114,10 @@ def _escape_strings(strings: pa.Array) -> pa.Array:
         pc.match_substring_regex(distinct, _FORMULA_PATTERN),
         pc.match_substring_regex(distinct, _SIGNED_NUMBER_PATTERN),
     )
-    distinct = pc.if_else(is_formula, _concatenate("'", distinct), distinct)
+    distinct = pc.if_else(is_formula, concatenate_strings("'", distinct), distinct)
 
     needs_quotes = pc.match_substring_regex(distinct, f"[{_QUOTED_CHARACTERS}]")
-    quoted = _concatenate('"', pc.replace_substring(distinct, '"', '""'), '"')
+    quoted = concatenate_strings('"', pc.replace_substring(distinct, '"', '""'), '"')
     return pc.if_else(needs_quotes, quoted, distinct).take(encoded.indices)
 
 
@@ -115,7 +139,7 @@ def _may_need_escaping(strings: pa.Array) -> bool:
     return bool(np.isin(first_bytes, list(f"{_FORMULA_CHARACTERS} \f".encode())).any())
 
 
-def _concatenate(*parts: pa.Array | str) -> pa.Array:
+def concatenate_strings(*parts: pa.Array | str) -> pa.Array:
     """Concatenate string arrays and constants element-wise."""
     operands = [
         pa.scalar(part, pa.large_string()) if isinstance(part, str) else part

@@ -257,9 +257,10 @@ def _convert_durations(cells: pd.Series, unit: str | None) -> FloatArray:
 
 
 def _convert_to_strings(cells: pd.Series) -> pa.Array:
-    strings = pa.array(cells.astype("string[pyarrow]"))
+    is_arrow_text = isinstance(cells.array, pd.arrays.ArrowStringArray)
+    strings = pa.array((cells if is_arrow_text else cells.astype("string[pyarrow]")).array)
     if isinstance(strings, pa.ChunkedArray):
-        strings = strings.combine_chunks()
+        strings = strings.chunk(0) if strings.num_chunks == 1 else strings.combine_chunks()
     return strings.fill_null("") if strings.null_count else strings
 
 

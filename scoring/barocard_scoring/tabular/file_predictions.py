@@ -6,18 +6,17 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from barocard_scoring.schema.derivation import find_missing_names
 from barocard_scoring.tabular.csv_writer import (
+    concatenate_strings,
     encode_csv_header,
     format_csv_lines,
     get_string_bytes,
 )
 from barocard_scoring.tabular.dataframe_parsing import find_feature_columns, parse_numeric_column
 from barocard_scoring.tabular.predictions import TableScorer, predict_distinct_rows
-from barocard_scoring.tabular.readers.base import TableReader
+from barocard_scoring.tabular.readers.base import CopiedChunk, TableReader
 from barocard_scoring.tabular.table_loading import resolve_image_paths
 from barocard_scoring.utils.concurrency import stream_in_threads
-from barocard_scoring.utils.name_matching import NameIndex
 
 
 class ScoredChunk(NamedTuple):
@@ -43,27 +42,30 @@ class ScoredChunk(NamedTuple):
 
 def iter_scored_chunks(model: TableScorer, reader: TableReader) -> Iterator[ScoredChunk]:
     """Score a file chunk by chunk, in order, with a bounded number of chunks in memory."""
-    header = NameIndex(reader.header)
-    present_names = [feature.name for feature in model.features if header.find(feature.name)]
-    missing_names = find_missing_names(model.features, present_names)
-    reader.check_columns([*present_names, *missing_names, *model.image_columns])
+    column_indices = find_feature_columns(model.features, pd.DataFrame(columns=reader.header))
+    reader.check_columns([*column_indices, *model.image_columns])
     score_chunk = partial(_score_chunk, model, reader)
     if model.image_columns:  # An image model already uses every CPU within one chunk.
-        return map(score_chunk, reader.iter_chunks())
-    return stream_in_threads(score_chunk, reader.iter_chunks())
+        return map(score_chunk, map(CopiedChunk, reader.iter_chunks()))
+    return stream_in_threads(score_chunk, reader.iter_copied_chunks([*column_indices.values()]))
 
 
-def _score_chunk(model: TableScorer, reader: TableReader, chunk: pd.DataFrame) -> ScoredChunk:
+def _score_chunk(model: TableScorer, reader: TableReader, copied: CopiedChunk) -> ScoredChunk:
+    chunk, input_lines = copied
     table = _apply_read_options(model, reader, chunk)
 
-    # A card has few distinct predictions, so each is formatted only once.
+    # A card of steps has few distinct predictions, so each is formatted only once.
     predictions, row_indices = predict_distinct_rows(model, table)
     prediction_lines = format_csv_lines(predictions).take(row_indices)
     errors = predictions["error"].take(row_indices).set_axis(chunk.index)
+    if input_lines is None:
+        lines = format_csv_lines(chunk, prediction_lines)
+    else:
+        lines = concatenate_strings(input_lines, prediction_lines)
 
     return ScoredChunk(
-        csv_header=encode_csv_header(_join_column_names(chunk.columns, predictions.columns)),
-        csv_rows=get_string_bytes(format_csv_lines(chunk, prediction_lines)),
+        csv_header=encode_csv_header(_join_column_names(reader.header, predictions.columns)),
+        csv_rows=get_string_bytes(lines),
         row_count=len(chunk),
         errors=errors.dropna(),
     )
@@ -83,7 +85,7 @@ def _apply_read_options(
     return table
 
 
-def _join_column_names(input_names: pd.Index, prediction_names: pd.Index) -> list[str]:
+def _join_column_names(input_names: list[str], prediction_names: pd.Index) -> list[str]:
     """Return the output's header. An input with a prediction's name gains the prefix `input_`."""
     used_names = {*input_names, *prediction_names}
 

@@ -78,3 +78,22 @@ def test_scored_chunks_late_malformed_row_raises(card, tmp_path, monkeypatch):
 def test_scored_chunks_uncalculated_feature_raises(card, tmp_path):
     with pytest.raises(BarocardError, match="size is a formula with no stored value"):
         score_content(card, tmp_path, make_workbook([["size", "sex"], ["=1+1", "F"]]))
+
+
+@given(
+    cells=st.lists(st.text("1a-+=@. ;\t\xa0é", max_size=3), min_size=1, max_size=3),
+    size=st.sampled_from(["", "-5", "60"]),
+    line_break=st.sampled_from(["\n", "\r\n", "\r"]),
+    has_final_break=st.booleans(),
+)
+def test_scored_chunks_copied_lines_equal_formatted_cells(
+    tmp_path_factory, cells, size, line_break, has_final_break
+):
+    card = make_card([make_numeric_feature("size")], [make_step_term("size", [50], [0, 1])])
+    lines = ["note,size,other", *(f"{cell},{size},{cell}" for cell in cells)]
+    content = line_break.join(lines) + line_break * has_final_break
+    outputs = []
+    for text in (content, content.replace(",", "|")):  # only commas allow lines to be copied
+        reader = open_table(write_table(tmp_path_factory.mktemp("table"), text), ["size"])
+        outputs.append(b"".join(chunk.csv_rows for chunk in iter_scored_chunks(card, reader)))
+    assert outputs[0] == outputs[1]

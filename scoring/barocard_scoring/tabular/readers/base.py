@@ -4,6 +4,7 @@ import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -21,6 +22,15 @@ SAMPLE_CELL_COUNT = 20_000  # The first cells of a file, which show its layout a
 FILE_ROW_INDEX = "row in the file"
 # How pandas names the column of an index without a name.
 UNNAMED_INDEX_PREFIX = "__index_level_"
+
+
+class CopiedChunk(NamedTuple):
+    """Rows to score and to copy to a CSV file."""
+
+    table: pd.DataFrame
+    csv_lines: pa.Array | None = None
+    """Each row as the output has it, with a comma at its end. With these, `table` may have only the
+    requested columns."""
 
 
 class TableReader(ABC):
@@ -64,6 +74,10 @@ class TableReader(ABC):
         a column with several types. Text has an empty string for a blank cell.
         """
 
+    def iter_copied_chunks(self, column_indices: Sequence[int]) -> Iterator[CopiedChunk]:
+        """Yield the chunks, for a caller that reads only these columns and copies the others."""
+        return map(CopiedChunk, self.iter_chunks())
+
     def check_columns(self, names: Collection[str] | None = None) -> None:  # noqa: B027
         """Raise `TableError` if the file lacks the values of cells in these columns, or in any."""
 
@@ -82,9 +96,12 @@ class TableReader(ABC):
             yield self._build_chunk(row_numbers[rows], [cells.iloc[rows] for cells in columns])
 
     def _build_chunk(
-        self, row_numbers: ArrayLike, columns: Sequence[pa.Array | pd.Series]
+        self,
+        row_numbers: ArrayLike,
+        columns: Sequence[pa.Array | pd.Series],
+        names: Sequence[str] | None = None,
     ) -> pd.DataFrame:
-        """Assemble a chunk from Arrow string arrays and typed Series."""
+        """Assemble Arrow string arrays and typed Series, with `names` or else the header."""
         index = pd.Index(np.asarray(row_numbers, np.int64), name=FILE_ROW_INDEX)
         arrays = [
             column.set_axis(index)
@@ -93,7 +110,7 @@ class TableReader(ABC):
             for column in columns
         ]
         chunk = pd.DataFrame(dict(enumerate(arrays)), index=index, copy=False)
-        chunk.columns = pd.Index(self.header)
+        chunk.columns = pd.Index(names or self.header)
         return chunk
 
 

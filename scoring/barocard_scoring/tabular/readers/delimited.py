@@ -6,7 +6,7 @@ rows, and reports the row number of an error.
 
 import codecs
 import csv
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from io import StringIO
 from itertools import chain, islice
@@ -22,7 +22,13 @@ from numpy.typing import NDArray
 
 from barocard_scoring.errors import TableError
 from barocard_scoring.tabular.cells import ERROR_VALUE
-from barocard_scoring.tabular.readers.base import CHUNK_CELL_COUNT, SAMPLE_CELL_COUNT, TableReader
+from barocard_scoring.tabular.csv_writer import split_safe_lines
+from barocard_scoring.tabular.readers.base import (
+    CHUNK_CELL_COUNT,
+    SAMPLE_CELL_COUNT,
+    CopiedChunk,
+    TableReader,
+)
 from barocard_scoring.tabular.readers.header import (
     MAX_HEADER_ROW_NUMBER,
     HeaderScore,
@@ -84,6 +90,9 @@ class DelimitedReader(TableReader):
         self.decimal = decimal or detect_decimal_separator(sample_cells, default_decimal)
 
     def iter_chunks(self) -> Iterator[pd.DataFrame]:
+        return (chunk.table for chunk in self.iter_copied_chunks(()))
+
+    def iter_copied_chunks(self, column_indices: Sequence[int]) -> Iterator[CopiedChunk]:
         self.empty_row_count = self.error_value_count = 0
         with self._open() as file:
             for _ in islice(self._parse_lines(file, 1), self._header_row_number):
@@ -93,16 +102,33 @@ class DelimitedReader(TableReader):
             while block := file.read(BLOCK_CHARACTER_COUNT) + file.readline():
                 if "#" in block:
                     self.error_value_count += len(ERROR_VALUE.findall(block))
-                if (table := self._parse_block_with_arrow(block)) is not None:
-                    yield self._build_arrow_chunk(table, next_row_number)
+                if chunk := self._copy_block(block, column_indices, next_row_number):
+                    yield chunk
+                    next_row_number += len(chunk.table)
+                elif (table := self._parse_block_with_arrow(block)) is not None:
+                    yield CopiedChunk(self._build_arrow_chunk(table, next_row_number))
                     next_row_number += len(table)
                 else:
                     rows = list(self._parse_block_with_csv(block, file, next_row_number))
-                    yield from self._iter_row_chunks(rows)
+                    yield from map(CopiedChunk, self._iter_row_chunks(rows))
                     next_row_number += len(rows)
 
         if next_row_number == self._header_row_number + 1:
-            yield from self._iter_row_chunks([])
+            yield from map(CopiedChunk, self._iter_row_chunks([]))
+
+    def _copy_block(
+        self, block: str, column_indices: Sequence[int], first_row_number: int
+    ) -> CopiedChunk | None:
+        """Parse only the requested columns, if the block's lines can be output as they are."""
+        if not column_indices or self._delimiter != ",":
+            return None
+        lines = split_safe_lines(block)
+        table = None if lines is None else self._parse_block_with_arrow(block, column_indices)
+        if table is None:
+            return None
+        row_numbers = first_row_number + np.arange(len(table))
+        names = [self.header[index] for index in column_indices]
+        return CopiedChunk(self._build_chunk(row_numbers, table.columns, names), lines)
 
     def _iter_rows(self) -> Iterator[NumberedRow]:
         with self._open() as file:
@@ -153,7 +179,9 @@ class DelimitedReader(TableReader):
             if block_lines.tell() == len(block):
                 return
 
-    def _parse_block_with_arrow(self, block: str) -> pa.Table | None:
+    def _parse_block_with_arrow(
+        self, block: str, column_indices: Sequence[int] = ()
+    ) -> pa.Table | None:
         """Parse whole lines, or return None where the `csv` module might read them otherwise."""
         if self._is_padded or block.startswith("\N{BYTE ORDER MARK}"):
             return None
@@ -173,7 +201,9 @@ class DelimitedReader(TableReader):
                     delimiter=self._delimiter, newlines_in_values=True, ignore_empty_lines=False
                 ),
                 pyarrow.csv.ConvertOptions(
-                    column_types=dict.fromkeys(names, pa.large_string()), check_utf8=False
+                    column_types=dict.fromkeys(names, pa.large_string()),
+                    check_utf8=False,
+                    include_columns=list(map(str, column_indices)),
                 ),
             )
         except pa.ArrowInvalid:  # A row has another number of cells.
