@@ -33,6 +33,8 @@ from support.server import run_server, wait_until
 
 FHIR_JSON = "application/fhir+json"
 OLD_IDENTIFIER = {"value": PATIENT_ID, "use": "old"}
+INSURANCE_IDENTIFIER = {"system": "urn:example:insurance", "value": PATIENT_ID}
+OTHER_RECORD_NUMBER = {"system": MRN, "value": "B", "type": {"coding": [{"code": "MR"}]}}
 EXPIRED_IDENTIFIER = {"value": PATIENT_ID, "period": {"end": "2020"}}
 
 
@@ -435,6 +437,19 @@ def test_imaging_study_equals_plain_json(client, pacs, image_resources):
         ([make_imaging_study(f"1.3.{MARKER}"), make_patient()], 404, "no study"),
         ([make_imaging_study(series=[{"number": 9}]), make_patient()], 422, "requested series"),
         ([make_imaging_study(), make_patient(identifier=[{"value": MARKER}])], 422, "not match"),
+        (
+            [
+                make_imaging_study(),
+                make_patient(identifier=[INSURANCE_IDENTIFIER, OTHER_RECORD_NUMBER]),
+            ],
+            422,
+            "not match",
+        ),
+        (
+            [make_imaging_study(), make_patient(identifier=[INSURANCE_IDENTIFIER, {"value": "B"}])],
+            422,
+            "BAROCARD_DICOMWEB_PATIENT_ID_SYSTEM",
+        ),
         ([make_imaging_study()], 422, "named patient"),
         ([make_imaging_study(), make_patient(identifier=[])], 422, "named patient"),
         ([make_imaging_study(), make_patient(identifier=[OLD_IDENTIFIER])], 422, "named patient"),
@@ -462,6 +477,15 @@ def test_unusable_imaging_study_is_rejected(
 ):
     response = post_resources(client, [*resources, *image_resources], name="plr")
     assert_outcome(response, message, status)
+
+
+def test_operator_sets_system_of_patient_id(tmp_path, registry, pacs, image_resources):
+    variables = {"BAROCARD_DICOMWEB_URL": pacs.url, "BAROCARD_DICOMWEB_PATIENT_ID_SYSTEM": MRN}
+    patient = make_patient(identifier=[INSURANCE_IDENTIFIER])
+    resources = [make_imaging_study(), patient, *image_resources]
+    with run_server(tmp_path, registry, BAROCARD_DECODERS="1", **variables) as client:
+        response = post_resources(client, resources, name="plr")
+    assert_outcome(response, f"no current identifier in the PACS's system {MRN}")
 
 
 def test_imaging_study_without_pacs_scope_is_forbidden(client, pacs, image_resources):

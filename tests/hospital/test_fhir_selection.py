@@ -42,6 +42,9 @@ BMI_FEATURES = [
     Feature(name="bmi", type="number", unit="kg/m2", formula="weight / height ^ 2"),
 ]
 RESULT_IDENTIFIER = {"identifier": [{"system": "urn:example:result", "value": "1"}]}
+RECORD_NUMBER = {"system": MRN, "value": "1"}
+INSURANCE_NUMBER = {"system": "urn:example:insurance", "value": "2"}
+MR_TYPE = {"type": {"coding": [{"code": "MR"}]}}
 CASES_AS_OF = "2026-12-31"
 
 
@@ -196,6 +199,42 @@ def test_same_relative_subject_on_two_servers_is_rejected():
 def test_group_is_rejected(subject):
     group = {"fullUrl": "urn:uuid:1", "resource": {"resourceType": "Group"}}
     assert_rejected("not a Patient", [group, make_area(700, subject=subject)])
+
+
+def list_patient_ids(identifiers, system):
+    return decode([make_patient(identifier=identifiers)], []).subject.list_patient_ids(system)
+
+
+@pytest.mark.parametrize(
+    ("identifiers", "system", "expected"),
+    [
+        ([], MRN, ()),
+        ([RECORD_NUMBER], "", ("1",)),
+        ([RECORD_NUMBER, RECORD_NUMBER | {"value": "3"}], "", ("1", "3")),
+        ([RECORD_NUMBER, INSURANCE_NUMBER | {"value": "1"}], "", ("1",)),
+        ([INSURANCE_NUMBER, RECORD_NUMBER | MR_TYPE], "", ("1",)),
+        ([INSURANCE_NUMBER, RECORD_NUMBER | {"type": {"text": "MRN"}}], "", ("1",)),
+        ([INSURANCE_NUMBER | {"type": {"text": "Insurance"}}, RECORD_NUMBER], "", ("1",)),
+        ([INSURANCE_NUMBER | MR_TYPE, RECORD_NUMBER], MRN, ("1",)),
+    ],
+)
+def test_patient_ids_are_from_one_system(identifiers, system, expected):
+    assert list_patient_ids(identifiers, system) == expected
+
+
+@pytest.mark.parametrize(
+    ("identifiers", "system"),
+    [
+        ([RECORD_NUMBER, INSURANCE_NUMBER], ""),
+        ([RECORD_NUMBER | MR_TYPE, INSURANCE_NUMBER | MR_TYPE], ""),
+        ([{"value": "1"}, {"value": "2"}], ""),
+        ([INSURANCE_NUMBER | {"type": {"coding": [{"code": "MB"}]}}], ""),
+        ([INSURANCE_NUMBER], MRN),
+    ],
+)
+def test_unclear_patient_id_is_rejected(identifiers, system):
+    with pytest.raises(HTTPError, match="PACS's"):
+        list_patient_ids(identifiers, system)
 
 
 def test_merged_patient_is_rejected():

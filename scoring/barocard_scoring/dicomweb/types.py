@@ -16,6 +16,7 @@ TOKEN_VARIABLE = "BAROCARD_DICOMWEB_TOKEN"
 TOKEN_FILE_VARIABLE = "BAROCARD_DICOMWEB_TOKEN_FILE"
 TIMEOUT_VARIABLE = "BAROCARD_DICOMWEB_TIMEOUT_SECONDS"
 REQUIRE_PATIENT_VARIABLE = "BAROCARD_DICOMWEB_REQUIRE_PATIENT_ID"
+PATIENT_ID_SYSTEM_VARIABLE = "BAROCARD_DICOMWEB_PATIENT_ID_SYSTEM"
 
 DEFAULT_TIMEOUT_SECONDS = 20.0
 STUDY_TIMEOUT_FACTOR = 6
@@ -81,6 +82,8 @@ class PacsConfig(EnvironmentSettings):
         bool, Field(alias=REQUIRE_PATIENT_VARIABLE, description="true or false")
     ] = True
     """Whether each request to the service must name its patient. A table need not."""
+    patient_id_system: Annotated[str, Field(alias=PATIENT_ID_SYSTEM_VARIABLE)] = ""
+    """The `system` of the FHIR identifiers that are this PACS's PatientID."""
 
     @property
     def study_timeout_seconds(self) -> float:

@@ -45,7 +45,7 @@ class StudyReader:
         self, request: Request, predictor: Predictor, extra_names: Sequence[str]
     ) -> tuple[RecordBatch, PatientCheck]:
         """Read a body with `record`, `study_uid`, `patient_id` and optionally `series`."""
-        self._authorize(request)
+        self.authorize(request)
         body = _parse_study_request(await request.read_body(STUDY_REQUEST_LIMITS))
         batch = build_record_batch(predictor.feature_names, [body.record], extra_names)
         patient_ids = () if body.patient_id is None else (body.patient_id,)
@@ -56,7 +56,7 @@ class StudyReader:
         self, request: Request, predictor: Predictor, batch: RecordBatch, query: StudyQuery
     ) -> PatientCheck:
         """Set the image of a batch of one record. An invalid request does not reach the PACS."""
-        fetcher = self._authorize(request)
+        fetcher = self.authorize(request)
         if not is_uid(query.study_uid):
             raise HTTPError(422, "the study UID must be digits and periods, 64 characters at most")
         if not all(map(str.strip, query.patient_ids)):
@@ -74,7 +74,8 @@ class StudyReader:
         ]
         return "matched" if query.patient_ids else "waived"
 
-    def _authorize(self, request: Request) -> StudyFetcher:
+    def authorize(self, request: Request) -> StudyFetcher:
+        """Return the fetcher. Raise `HTTPError` if there is none, or the key may not use it."""
         if self._fetcher is None:
             raise HTTPError(
                 415,

@@ -51,7 +51,8 @@ class FhirEndpoint:
         patient_check = None
         if inputs.study:
             study_uid, series_number = inputs.study
-            patient_ids = tuple(identifier.value for identifier in subject.identifiers)
+            pacs_config = self._studies.authorize(request).config
+            patient_ids = subject.list_patient_ids(pacs_config.patient_id_system)
             query = StudyQuery(study_uid, predictor.preprocessing, series_number, patient_ids)
             patient_check = await self._studies.add_image(request, predictor, batch, query)
 

@@ -66,6 +66,7 @@ class Identifier(Element, frozen=True):
     system: str = ""
     value: str = ""
     use: str = ""
+    type: CodeableConcept | None = None
     period: Period = Period()
 
 

@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from datetime import date
 from typing import NamedTuple
 
+from barocard_scoring.dicomweb.types import PATIENT_ID_SYSTEM_VARIABLE
 from barocard_scoring.utils.name_matching import casefold_text
 from barocard_service.api.fhir.dates import parse_time_span
 from barocard_service.api.fhir.linking import group_by_shared_keys
@@ -21,6 +22,8 @@ from barocard_service.api.fhir.resources import (
 
 # Other resources, such as a List or a Provenance, may have a subject that is not a patient.
 _CLINICAL_TYPES = {"Observation", "Condition", "ImagingStudy"}
+_RECORD_NUMBER_CODE = "MR"  # of HL7's table 0203
+_RECORD_NUMBER_TEXTS = {"mrn", "medical record number"}
 
 
 class Subject(NamedTuple):
@@ -32,6 +35,33 @@ class Subject(NamedTuple):
     """The URL by which the Bundle refers to the patient, if it has one."""
     identifiers: tuple[Identifier, ...]
     """Only those in use today, since a retired one may now be another patient's."""
+
+    def list_patient_ids(self, system: str) -> tuple[str, ...]:
+        """List the values that may be compared with DICOM's PatientID, or raise `HTTPError`.
+
+        They are from one system, since a number of another may equal someone else's PatientID.
+        Without the operator's `system`, the Bundle must leave no choice.
+        """
+        if system:
+            candidates = [item for item in self.identifiers if item.system == system]
+        else:
+            # A reference may repeat an identifier without its type.
+            typed_systems = {item.system for item in self.identifiers if item.type}
+            untyped = [item for item in self.identifiers if item.system not in typed_systems]
+            candidates = list(filter(_is_record_number, self.identifiers)) or untyped
+
+        values = tuple(dict.fromkeys(item.value for item in candidates))
+        systems = {item.system for item in candidates}
+        is_ambiguous = len(values) > 1 and (len(systems) > 1 or "" in systems)
+        if is_ambiguous or (self.identifiers and not values):
+            cause = (
+                f"the patient has no current identifier in the PACS's system {system}"
+                if system
+                else "the Bundle does not show which identifier is the PACS's PatientID: give only "
+                f"that one the type MR, or have the operator set {PATIENT_ID_SYSTEM_VARIABLE}"
+            )
+            raise make_content_error(cause, self.patient_path)
+        return values
 
 
 class _Mention(NamedTuple):
@@ -169,6 +199,13 @@ def _identify_one_patient(mentions: Sequence[_Mention], patients: Sequence[_Ment
         identifier.value in values_by_system.setdefault(identifier.system, {identifier.value})
         for mention in mentions
         for identifier in mention.identifiers
+    )
+
+
+def _is_record_number(identifier: Identifier) -> bool:
+    concept = identifier.type
+    return concept is not None and (
+        _RECORD_NUMBER_CODE in concept.codes or casefold_text(concept.text) in _RECORD_NUMBER_TEXTS
     )
 
 
