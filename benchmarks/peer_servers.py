@@ -7,7 +7,8 @@ import json
 import os
 import sys
 from bisect import bisect_right
-from math import exp, inf
+from itertools import chain
+from math import copysign, exp, inf
 from pathlib import Path
 
 HOST = "127.0.0.1"
@@ -15,36 +16,57 @@ CARD = json.loads(Path(os.environ["CARD"]).read_text())
 MODEL_INFO = {"model": "card", "version": 1, "notice": CARD.get("notice"), "synthetic": False}
 
 
-def prepare_term(feature, term):
-    (axis,), name = term["axes"], feature["name"]
+def resolve_bounds(low, high):
+    return -inf if low is None else low, inf if high is None else high
+
+
+def prepare_limits(feature):
+    bounds = (resolve_bounds(*feature.get(key, [None] * 2)) for key in ("limits", "seen"))
+    return feature["name"], *chain(*bounds)
+
+
+def prepare_table(term):
+    (axis,) = term["axes"]
+    name = axis["feature"]
     rules = [
         {"rule": f"{name} in bin {index}", "features": [name], "points": points}
         for index, points in enumerate(term["points"])
     ]
     levels = {level: index for index, group in enumerate(axis.get("levels", [])) for level in group}
-    bounds = [*feature.get("limits", [None] * 2), *feature.get("seen", [None] * 2)]
-    bounds = [
-        sign * inf if bound is None else bound
-        for bound, sign in zip(bounds, (-1, 1, -1, 1), strict=True)
-    ]
-    return name, levels, axis.get("cuts", []), rules, *bounds
+    return name, levels, axis.get("cuts", []), rules
 
 
-TERMS = list(map(prepare_term, CARD["features"], CARD["terms"]))
+def prepare_slope(term):
+    name, step = term["feature"], term.get("step", 0.01)
+    start, end = resolve_bounds(term.get("start"), term.get("end"))
+    reference = term.get("reference", term.get("start", 0))
+    return name, f"{name}: a slope", start, end, reference, term["slope"] / step, step
+
+
+LIMITS = [prepare_limits(item) for item in CARD["features"] if item["type"] == "number"]
+TABLES = [prepare_table(term) for term in CARD["terms"] if "axes" in term]
+SLOPES = [prepare_slope(term) for term in CARD["terms"] if "slope" in term]
 
 
 def predict_record(record):
     total, contributions, warnings = CARD["baseline"], [], []
-    for name, levels, cuts, rules, low, high, seen_low, seen_high in TERMS:
+    for name, low, high, seen_low, seen_high in LIMITS:
         value = record[name]
-        if not levels and not low <= value <= high:
+        if not low <= value <= high:
             raise ValueError(f"{name} is outside its valid limits")
-        if not levels and not seen_low <= value <= seen_high:
+        if not seen_low <= value <= seen_high:
             warnings.append(f"{name} is outside the range seen in training")
+    for name, levels, cuts, rules in TABLES:
+        value = record[name]
         rule = rules[levels[value] if levels else bisect_right(cuts, value)]
         if rule["points"]:
             total += rule["points"]
             contributions.append(rule)
+    for name, rule, start, end, reference, steps_per_unit, step in SLOPES:
+        steps = (min(max(record[name], start), end) - reference) * steps_per_unit
+        points = int(steps + copysign(0.5000001, steps)) * step
+        total += points
+        contributions.append({"rule": rule, "features": [name], "points": points})
     total, risk, bands = round(total, 6), CARD.get("risk"), CARD.get("interval")
     band = bands and bisect_right(bands.get("cuts", []), total)
     return {

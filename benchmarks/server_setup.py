@@ -26,6 +26,7 @@ from common import HERE, PEERS, read_tables
 API_KEY, OTHER_API_KEY = "a-key-for-benchmarks", "another-key-for-benchmarks"
 HEADERS = {"Content-Type": "application/json", "X-API-Key": API_KEY}
 LOAD_SECONDS = 5
+CONNECTION_COUNT = 16
 PREDICT_PATHS = {
     "barocard": "/v1/models/{}/predict",
     "mlserver": "/v2/models/card/infer",
@@ -44,11 +45,15 @@ class LoadResult(NamedTuple):
     requests_per_second: float
     p99_ms: float
     error_fraction: float
+    request_count: int
 
 
 @cache
 def publish_card(name):
-    """Publish `mpap` or `fifty`, a card of 50 rules, and return 1,000 complete records for it."""
+    """Publish a card, and return 1,000 complete records for it.
+
+    `fifty` is a card of 50 steps, and `slopes` one of 50 steps and slopes.
+    """
     if name == "mpap":
         card, rng = load_mpap_card(), np.random.default_rng(0)
         ranges = [(1, 14), (0.2, 1.5), (15, 70), (400, 1400), (120, 210)]
@@ -56,7 +61,8 @@ def publish_card(name):
         table = pd.DataFrame(dict(zip(card.columns, columns, strict=True)))
     else:
         dataset = next(read_tables({"ames": "Sale_Price"}))
-        card, table = RegScore(50, flag=">200000").fit(dataset.X, dataset.y).card_, dataset.X
+        estimator = RegScore(50, flag=">200000", slopes=name == "slopes")
+        card, table = estimator.fit(dataset.X, dataset.y).card_, dataset.X
     REGISTRY.promote(REGISTRY.publish(card, name))
     card.save(DIRECTORY / name)
     records = table[card.columns].dropna()[:1000]
@@ -156,7 +162,7 @@ def measure_milliseconds(function):
     return 1000 * (time.perf_counter() - start_time)
 
 
-def run_wrk(url, body, seconds=LOAD_SECONDS, connection_count=16):
+def run_wrk(url, body, seconds=LOAD_SECONDS, connection_count=CONNECTION_COUNT):
     lines = ['wrk.method = "POST"', f"wrk.body = {json.dumps(body)}"]
     lines += [f'wrk.headers["{name}"] = "{value}"' for name, value in HEADERS.items()]
     script_path = DIRECTORY / "post.lua"
@@ -172,6 +178,7 @@ def run_wrk(url, body, seconds=LOAD_SECONDS, connection_count=16):
         requests_per_second=float(re.search(r"Requests/sec: *(\S+)", report)[1]),
         p99_ms=float(p99) * {"us": 1e-3, "ms": 1, "s": 1e3}[unit],
         error_fraction=int(errors[1]) / request_count if errors else 0,
+        request_count=request_count,
     )
 
 
@@ -184,17 +191,20 @@ def measure_memory_mib(client):
     return total_bytes >> 20
 
 
+def measure_cpu_seconds(client):
+    """Return the CPU time that the server and its workers have used."""
+    times = [process.cpu_times() for process in [client.process, *client.process.children()]]
+    return sum(time.user + time.system for time in times)
+
+
 def measure_requests_per_cpu_second(client, body, seconds=2):
-    """Return requests per second of the workers' CPU time, which other load changes little."""
-
-    def get_cpu_seconds():
-        times = [worker.cpu_times() for worker in client.process.children()]
-        return sum(time.user + time.system for time in times)
-
-    start_seconds = get_cpu_seconds()
+    """Return requests per second of the server's CPU time, which other load changes little."""
+    start_seconds = measure_cpu_seconds(client)
     result = run_wrk(client.predict_url, body, seconds)
-    request_count = result.requests_per_second * seconds * (1 - result.error_fraction)
-    return request_count / (get_cpu_seconds() - start_seconds)
+    # The server also completes the request that each connection had sent when wrk stopped.
+    client.post(client.predict_url, content=body, headers=HEADERS)
+    request_count = result.request_count * (1 - result.error_fraction) + CONNECTION_COUNT
+    return request_count / (measure_cpu_seconds(client) - start_seconds)
 
 
 def _wait_for_server(client, process, log_path):

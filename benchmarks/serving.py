@@ -10,8 +10,11 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import numpy as np
 
+from barocard import Registry
+from barocard_scoring.models.bundled import load_mpap_card
 from common import get_data_directory, print_header, print_row, run_studies
 from server_setup import (
+    DIRECTORY,
     HEADERS,
     LOAD_SECONDS,
     PREDICT_PATHS,
@@ -19,8 +22,10 @@ from server_setup import (
     build_upload,
     decode_estimates,
     encode_records,
+    measure_cpu_seconds,
     measure_memory_mib,
     measure_milliseconds,
+    measure_requests_per_cpu_second,
     publish_card,
     publish_image_model,
     run_server,
@@ -28,6 +33,9 @@ from server_setup import (
 )
 
 OVERLOAD_SECONDS = 120
+ROUND_COUNT = 5
+IDLE_MODEL_COUNT = 1000
+IDLE_SECONDS = 60
 
 
 def peers():
@@ -57,6 +65,50 @@ def peers():
                 cells += [f"{result.requests_per_second:,.0f}", f"{result.p99_ms:.1f}"]
             label = f"{peer}, two workers" if worker_count > 1 else peer
             print_row(card_name, label, *cells, measure_memory_mib(client))
+
+
+def kserve():
+    """Compare requests per CPU second with KServe's, in alternating rounds."""
+    print_header("Card", "Records", "barocard", "KServe", "Median ratio", "Range of ratios")
+    for card_name in ("mpap", "fifty", "slopes"):
+        table = publish_card(card_name)
+        with run_server("barocard", card_name) as ours, run_server("kserve", card_name) as peer:
+            for records in (table[:1], table):
+                body = encode_records("barocard", records)
+                expected = REGISTRY.load(card_name).predict(records).estimate
+                for client in (ours, peer):
+                    response = client.post(client.predict_url, content=body, headers=HEADERS)
+                    assert np.allclose(decode_estimates(response), expected)
+                rates = [
+                    [measure_requests_per_cpu_second(client, body) for client in (ours, peer)]
+                    for _ in range(ROUND_COUNT)
+                ]
+                ratios = np.divide(*np.transpose(rates))
+                cells = [f"{rate:,.0f}" for rate in np.median(rates, axis=0)]
+                cells += [f"{np.median(ratios):.1f}×", f"{ratios.min():.1f} to {ratios.max():.1f}"]
+                print_row(card_name, f"{len(records):,}", *cells)
+
+
+def idle():
+    """Measure the CPU use of a server without requests, and how soon it follows a promotion."""
+    registry, card = Registry(DIRECTORY / "many"), load_mpap_card()
+    for index in range(IDLE_MODEL_COUNT):
+        registry.promote(registry.publish(card, f"model{index}"))
+    second_version = registry.publish(card.model_copy(update={"baseline": 0}), "model0")
+
+    with run_server("barocard", BAROCARD_REGISTRY=registry.location) as client:
+        start_seconds = measure_cpu_seconds(client)
+        time.sleep(IDLE_SECONDS)
+        cpu_fraction = (measure_cpu_seconds(client) - start_seconds) / IDLE_SECONDS
+
+        registry.promote(second_version)
+        start_time = time.monotonic()
+        while client.get("/v1/models/model0", headers=HEADERS).json()["version"] == 1:
+            time.sleep(0.01)
+        print(
+            f"With {IDLE_MODEL_COUNT:,} models, an idle server uses {cpu_fraction:.1%} of a core, "
+            f"and follows a promotion in {time.monotonic() - start_time:.2f} s."
+        )
 
 
 def build_cine_upload(client, path):
@@ -131,4 +183,4 @@ def overload():
 
 
 if __name__ == "__main__":
-    run_studies(peers, images, overload)
+    run_studies(peers, kserve, idle, images, overload)

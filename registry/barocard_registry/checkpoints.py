@@ -134,6 +134,10 @@ class CheckpointStore:
         file_names = (key.rpartition("/")[2] for key in self._shared_store.list_keys(_PREFIX))
         return [name.removesuffix(".json") for name in file_names if name.endswith(".json")]
 
+    def read_change_token(self) -> object:
+        """Return a value that changes when any model's checkpoint is written."""
+        return self._shared_store.read_change_token(_PREFIX)
+
     def read(self, name: str) -> SavedCheckpoints:
         """Read a model's checkpoints. Call it before reading the events, which may only grow."""
         local = None

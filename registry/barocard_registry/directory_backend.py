@@ -80,6 +80,13 @@ class DirectoryBackend:
         """List the directories directly under `prefix`."""
         return [entry.name for entry in self._scan(prefix) if entry.is_dir()]
 
+    def read_change_token(self, prefix: str) -> object:
+        """Return the directory's modification time, which each write's rename changes."""
+        try:
+            return (self._root / prefix).stat().st_mtime_ns
+        except FileNotFoundError:
+            return None
+
     def _check_root(self) -> None:
         if self._has_existed:
             self._root.stat()

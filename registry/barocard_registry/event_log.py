@@ -38,6 +38,10 @@ class EventLog:
                 names.add(name)
         return sorted(names)
 
+    def read_change_token(self) -> object:
+        """Return a value that changes after an append, which ends by writing a checkpoint."""
+        return self._checkpoints.read_change_token()
+
     def read_history(self, name: str) -> History:
         """Read a model's history. If it is unchanged, this takes two requests at any length.
 

@@ -114,6 +114,14 @@ class ObjectStore:
         with self._open() as backend:
             return sorted(backend.list_prefixes(prefix))
 
+    def read_change_token(self, prefix: str) -> object:
+        """Return a value that changes after a write directly under `prefix`.
+
+        It is only a hint: a directory's may miss a second write within one tick of its clock.
+        """
+        with self._open() as backend:
+            return backend.read_change_token(prefix)
+
     def _put_if_absent(self, key: str, content: bytes) -> bool:
         with self._open() as backend:
             return backend.put_if_absent(key, content)

@@ -373,6 +373,16 @@ class Registry:
         """
         return self._log.list_names()
 
+    def read_change_token(self) -> object:
+        """Read a value that changes after each write, without reading any model's history.
+
+        Returns
+        -------
+        object
+            A hint only. It may miss a restore, or a writer that was killed.
+        """
+        return self._log.read_change_token()
+
     def history(self, name: str) -> History:
         """Read a model's events, versions and aliases. Repeated calls fetch only new events.
 

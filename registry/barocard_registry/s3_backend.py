@@ -81,6 +81,10 @@ class S3Backend:
         paths = self._client.list_with_delimiter(prefix)["common_prefixes"]
         return [path.removeprefix(f"{prefix}/") for path in paths]
 
+    def read_change_token(self, prefix: str) -> object:
+        """Return the ETags under `prefix`, which takes one request for each 1,000 keys."""
+        return [entry["e_tag"] for entry in self._client.list(prefix).collect()]
+
     @cached_property
     def _client(self) -> S3Store:
         return self._make_client(upload_time=timedelta())

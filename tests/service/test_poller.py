@@ -1,5 +1,6 @@
 """The poller, when the store fails for one model or comes back with another history."""
 
+import os
 import shutil
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from barocard import Registry
 from barocard_registry.cache import RegistryCache
 from barocard_registry.errors import StoreError
 from barocard_registry.object_store import ObjectStore
+from barocard_service.inference import poller as poller_module
 from barocard_service.inference.poller import RegistryPoller
 from barocard_service.inference.predictor import CardPredictor
 
@@ -194,3 +196,46 @@ def test_poll_history_behind_cache_is_followed_after_recovery(poller_after_resto
     mpap_registry.recover("mpap", reason="restored a backup")
     poller_after_restore.poll()
     assert get_production_number(poller_after_restore) == 1
+
+
+@pytest.fixture
+def idle_poller(mpap_registry, monkeypatch):
+    """A poller whose next poll without a change is not due."""
+    monkeypatch.setattr(poller_module, "MAX_IDLE_CPU_FRACTION", 1e-12)
+    os.utime(Path(mpap_registry.location, "checkpoints"), (0, 0))  # a write comes in a later tick
+    poller = RegistryPoller(Registry(mpap_registry.location), CardPredictor)
+    poller.poll()
+    poller.poll_if_due()
+    return poller
+
+
+def test_poll_if_due_unchanged_registry_reads_no_history(idle_poller, monkeypatch):
+    read_keys = []
+    monkeypatch.setattr(ObjectStore, "read", lambda _, key: read_keys.append(key))
+    idle_poller.poll_if_due()
+    assert read_keys == []
+
+
+def test_poll_if_due_follows_promotion_at_once(idle_poller, mpap_registry, mpap):
+    promote_second_version(mpap_registry, mpap)
+    idle_poller.poll_if_due()
+    assert get_production_number(idle_poller) == 2
+
+
+def test_poll_if_due_reports_outage_at_once(idle_poller, unmount):
+    unmount()
+    idle_poller.poll_if_due()
+    assert not idle_poller.snapshot.is_reachable
+
+
+def test_poll_if_due_after_delay_finds_change_that_token_missed(
+    idle_poller, mpap_registry, mpap, monkeypatch
+):
+    promote_second_version(mpap_registry, mpap)
+    os.utime(Path(mpap_registry.location, "checkpoints"), (0, 0))
+    idle_poller.poll_if_due()
+    assert get_production_number(idle_poller) == 1
+
+    monkeypatch.setattr(poller_module, "monotonic", lambda: 1e30)
+    idle_poller.poll_if_due()
+    assert get_production_number(idle_poller) == 2

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from math import inf
-from time import monotonic, sleep
+from time import monotonic, sleep, thread_time
 from weakref import WeakValueDictionary
 
 from barocard_registry.cache import CachedRegistry, RegistryCache
@@ -22,6 +22,7 @@ from barocard_service.settings import logger
 
 RETRY_INTERVAL_SECONDS = 2.0
 MAX_FALLBACK_VERSIONS = 3
+MAX_IDLE_CPU_FRACTION = 0.005  # for polls of a registry that shows no change
 
 
 class RegistryPoller:
@@ -44,6 +45,8 @@ class RegistryPoller:
         self._cached_histories = dict(cache.read_histories()) if cache else {}
         self._live_predictors = WeakValueDictionary[str, Predictor]()
         self._retry_times: dict[str, float] = {}
+        self._change_token: object = None
+        self._next_poll_time = 0.0
         self._lock = threading.Lock()
 
     @property
@@ -58,12 +61,33 @@ class RegistryPoller:
         def poll_forever() -> None:
             while True:
                 sleep(interval_seconds)
-                self.poll()
+                self.poll_if_due()
 
         self.poll()
         if not self.snapshot.is_reachable:
             self._start_from_cache()
         threading.Thread(target=poll_forever, name="poller", daemon=True).start()
+
+    def poll_if_due(self) -> None:
+        """Poll if the registry has been written to, or if the delay after the last poll has passed.
+
+        A poll reads every model's history, so an idle worker with many models polls less often.
+        """
+        try:
+            change_token = self._registry.read_change_token()
+        except Exception:  # the poll reports it
+            change_token = object()
+        if change_token == self._change_token and monotonic() < self._next_poll_time:
+            return
+
+        snapshot, start_cpu_seconds = self.snapshot, thread_time()
+        self.poll()
+        is_idle = self.snapshot is snapshot and snapshot.is_reachable
+        delay_seconds = (
+            (thread_time() - start_cpu_seconds) / MAX_IDLE_CPU_FRACTION if is_idle else 0
+        )
+        self._change_token = change_token
+        self._next_poll_time = monotonic() + delay_seconds
 
     def poll(self) -> None:
         """Synchronize every model once. A failure marks the registry unreachable."""
