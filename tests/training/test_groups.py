@@ -6,7 +6,14 @@ import pytest
 import sklearn
 from sklearn.model_selection import GridSearchCV, GroupKFold
 
-from barocard import BarocardError, IntervalCodedScore, RegScore, Schema, TrainingWarning
+from barocard import (
+    BarocardError,
+    IntervalCodedScore,
+    RegScore,
+    Schema,
+    TrainingWarning,
+    read_table,
+)
 from barocard_training.data.groups import select_group_column
 from barocard_training.data.preparation import CohortRequirements, prepare_cohort
 from barocard_training.data.target import BinaryTarget, NumericTarget
@@ -34,6 +41,7 @@ def build_cohort(table, y=Y, groups=None):
         ("id", [f"a{patient:x}" for patient in PATIENTS]),
         ("mrn_hash", PATIENTS),
         ("Pseudonym", PATIENTS),
+        ("Fallnummer", PATIENTS),
         ("encounter_id", pd.Categorical(PATIENTS)),
         ("pseudonym", [f"Person {patient}" for patient in PATIENTS]),
     ],
@@ -50,6 +58,7 @@ def test_make_cohort_repeated_identifier_becomes_group(name, cells):
     [
         ("patient_id", ROWS),
         ("lipid", PATIENTS),
+        ("patient_age", PATIENTS),
         ("lv_id", PATIENTS / 10),
         ("site_id", ROWS % 6),
         ("case", ROWS % 2),
@@ -173,6 +182,7 @@ def test_interval_repeated_patients_covers_new_patients(
         ("abalone", "rings", None),
         ("ames", "Sale_Price", None),
         ("catheter_mpap", "mpap", "patient"),
+        ("catheter_mpap_uw", "mpap", None),
         ("cleveland", "disease", None),
         ("diabetes", "progression", None),
         ("mammographic", "severity", None),
@@ -185,9 +195,9 @@ def test_interval_repeated_patients_covers_new_patients(
     ],
 )
 def test_make_cohort_real_table_passes_every_guard(tables, name, target, expected_group):
-    table = pd.read_csv(tables / f"{name}.csv", dtype=str, keep_default_na=False)
+    table = read_table(tables / f"{name}.csv")
     training_input = TrainingInput(table, target)
-    first_class = table[target][0]
-    kind = BinaryTarget(first_class) if training_input.has_two_classes else NumericTarget()
+    positive = {"mushroom": "poisonous", "vertebral": "Abnormal"}.get(name)
+    kind = BinaryTarget(positive) if training_input.has_two_classes else NumericTarget()
     cohort = prepare_cohort(training_input, CohortRequirements(kind))
     assert cohort.group == expected_group

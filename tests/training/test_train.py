@@ -79,7 +79,7 @@ def test_train_command_writes_draft_that_it_accepts(tmp_path):
     assert "no feature, as it is ignored: billed" in stderr
 
 
-def test_train_accounts_for_each_column_once():
+def test_train_result_lists_each_column_once():
     table = TABLE.assign(mrn=ROWS // 2, constant=1, cost=Y, visit="2021-03-04")
     columns = train(table, "pressure", ignore=["cost"], n_rules=1).columns
     assert sorted(name for names in columns.values() for name in names) == sorted(table)
@@ -124,7 +124,7 @@ def test_classifier_ambiguous_classes_keep_order_and_name_the_flag(classes):
     assert estimator.card_.flag.name == estimator.card_.target.classes[1] == str(classes[1])
 
 
-def test_train_phone_numbers_give_no_rule(cases_directory):
+def test_train_long_integer_identifier_is_not_candidate(cases_directory):
     result = train(cases_directory / "phone.csv", "noise")
     assert result.model.provenance.candidates == ("age",)
 
@@ -153,3 +153,15 @@ def test_promote_blank_patient_id_is_separate_patient(tmp_path):
         registry.promote(version, table=table)
     assert registry.load("clinic").origin == "clinic@2"
     assert evaluate(card.model, table).groups == len(X) // 2 + 1
+
+
+def test_train_ambiguous_text_among_decimal_commas_stops():
+    cells = pd.Series([f"{900 + row / 10:.1f}".replace(".", ",") for row in ROWS])
+    with pytest.raises(BarocardError, match="volume has decimal commas"):
+        train(TABLE.assign(volume=cells.mask(ROWS == 7, "1.050")), "pressure")
+
+
+def test_train_declaration_that_matches_two_columns_stops():
+    table = TABLE.assign(Age=X.noise)
+    with pytest.raises(BarocardError, match="two columns are named 'AGE'"):
+        train(table, "pressure", schema={"columns": [{"name": "AGE"}]})

@@ -62,11 +62,11 @@ def detect_decimal_separator(cells: Iterable[str], default: DecimalSeparator) ->
     The result is `default` if no cell has a separator, and an empty string if the cells disagree.
     """
     counts: Counter[DecimalSeparator] = Counter()
-    for cell in map(str.strip, cells):
+    for cell, cell_count in Counter(map(str.strip, cells)).items():
         is_valid_with_point = bool(_NUMBER_SYNTAX["."].fullmatch(cell))
         is_valid_with_comma = bool(_NUMBER_SYNTAX[","].fullmatch(cell))
         if is_valid_with_point != is_valid_with_comma:
-            counts["." if is_valid_with_point else ","] += 1
+            counts["." if is_valid_with_point else ","] += cell_count
     if not counts:
         return default
 

@@ -322,3 +322,18 @@ def test_train_minutes_and_seconds_are_a_duration(tmp_path):
     ]
     [feature] = train(write_table(tmp_path, make_workbook(rows)), "y").model.features
     assert (feature.unit, feature.seen) == ("min", (0.5, 39.5))
+
+
+@pytest.mark.parametrize(
+    ("value_type", "value", "expected"),
+    [
+        ("time", "PT36H06M06S", timedelta(hours=36, seconds=366)),
+        ("time", "PT00H06M06.5S", timedelta(seconds=366.5)),
+        ("date", "2024-05-04", "2024-05-04"),
+        ("boolean", "true", True),
+    ],
+)
+def test_reader_ods_cell_keeps_its_type(tmp_path, value_type, value, expected):
+    attributes = f'office:value-type="{value_type}" office:{value_type}-value="{value}"'
+    content = make_ods(f"{make_ods_text_cell('F')}<table:table-cell {attributes}/>")
+    assert load_content(tmp_path, content)["size"].tolist() == [expected]

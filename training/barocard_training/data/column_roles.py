@@ -81,7 +81,7 @@ def assign_roles(
     reasons = {}
     if training_input.features is not None:
         requested_indices = _find_all_columns(header, training_input.features)
-        reasons = dict.fromkeys(set(range(len(header))) - {*requested_indices}, "is not asked for")
+        reasons = dict.fromkeys(set(range(len(header))) - {*requested_indices}, "was not requested")
     reasons |= dict.fromkeys(ignored_indices, "is ignored")
     for index in group_indices:
         if index in reasons or (training_input.group and training_input.features is None):
@@ -102,7 +102,7 @@ def assign_roles(
 
     candidate_indices = [i for i in requested_indices if i != target_index and i not in reasons]
     all_cells = [cells for _, cells in table.items()]
-    name_counts = Counter(header[index] for index in candidate_indices)
+    name_counts = Counter(declarations[index].name for index in candidate_indices)
     unused_names = {declarations[index].name for index in reasons.keys() - {*outcome_indices}}
     unused_names -= validate_formulas(schema.columns, schema.checks, allow_undeclared=True)
     used_columns = [column for column in schema.columns if column.name not in unused_names]

@@ -171,7 +171,8 @@ def _select_sheet(
 def _check_size(path: Path, sheet: Sheet) -> None:
     width = 1 + max((max(cells, default=0) for cells in sheet.rows.values()), default=0)
     merged_count = sum(len(rows) * len(columns) for rows, columns in sheet.merged_ranges)
-    if len(sheet.rows) * width + merged_count > MAX_CELL_COUNT:
+    row_count = sum(map(bool, sheet.rows.values()))
+    if row_count * width + merged_count > MAX_CELL_COUNT:
         raise TableError(f"{path} has over {MAX_CELL_COUNT:,} cells: save it as CSV or Parquet")
 
 
