@@ -62,5 +62,20 @@ def _build_settings(values: dict[str, Any]) -> dict[str, Any]:
     if set(rising) & set(falling):
         raise ModelError("a feature cannot be both rising and falling")
     values["monotone"] = dict.fromkeys(rising, 1) | dict.fromkeys(falling, -1)
+    values["cuts"] = _parse_cuts(values["cuts"] or [])
     values["n_rules"] = values.pop("rules")
     return {name: value for name, value in values.items() if value not in (None, [], {})}
+
+
+def _parse_cuts(texts: list[str]) -> dict[str, list[float]]:
+    """Parse each value of --cuts, such as "age=45,65"."""
+    cuts: dict[str, list[float]] = defaultdict(list)
+    for text in texts:
+        name, _, numbers = text.rpartition("=")
+        try:
+            cuts[name.strip()] += map(float, numbers.split(","))
+        except ValueError:
+            name = ""
+        if not name:
+            raise ModelError(f"--cuts must be a column and its cuts, as age=45,65, got {text!r}")
+    return dict(cuts)

@@ -20,7 +20,7 @@ def refit(
     group: options.GroupOption = None,
     no_group: options.NoGroupOption = False,
     update: Annotated[
-        Literal["auto", "intercept", "slope", "points"],
+        Literal["auto", "none", "intercept", "slope", "points"],
         typer.Option(help="What to refit. With auto, cross-validation chooses."),
     ] = "auto",
     flag: options.FlagOption = None,

@@ -52,7 +52,8 @@ def test_required_feature_against_its_direction_is_rejected(classifier_class):
 def test_monotone_points_follow_the_direction_against_the_data(classifier_class, direction):
     y = ((X.age - 55) / 15) ** 2 - 2 + NOISE > 0
     card = classifier_class(n_rules=5, monotone={"age": direction}).fit(X, y).card_
-    assert set(np.sign(np.diff(get_term(card, "age").to_array()))) == {direction}
+    points = card.predict(X.sort_values("age")).points_age
+    assert set(np.sign(np.diff(points))) == {0, direction}
 
 
 def test_monotone_category_follows_the_order_of_its_levels(classifier_class):

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import ndtr
+from sklearn.linear_model import LogisticRegression
 
 from barocard import BarocardError, RegScore
 from barocard_scoring.models.calibration import IntervalWidening, PredictionInterval
@@ -11,28 +12,35 @@ from barocard_scoring.tabular.dataframe_parsing import parse_dataframe
 from barocard_training.fitting.intervals import CalibrationData, fit_interval
 
 
-@pytest.fixture(scope="module")
-def heteroscedastic_predictions():
+def predict_heteroscedastic(slopes):
     """Predictions of 20,000 new rows whose skewed errors grow with `x`, with `x` and `y`."""
     rng = np.random.default_rng(0)
     table = pd.DataFrame({"x": rng.uniform(1, 5, 24_000)})
     y = 10 * table.x + table.x * rng.exponential(2, len(table))
-    card = RegScore(12, flag=">40").fit(table[:4000], y[:4000]).card_
+    card = RegScore(12, flag=">40", slopes=slopes).fit(table[:4000], y[:4000]).card_
     return card.predict(table[4000:]).assign(x=table.x, y=y)
 
 
-def test_interval_growing_errors_covers_low_and_high_estimates(heteroscedastic_predictions):
-    predictions = heteroscedastic_predictions
+@pytest.mark.parametrize("slopes", [False, True])
+def test_interval_growing_errors_covers_low_and_high_estimates(slopes):
+    predictions = predict_heteroscedastic(slopes)
     is_covered = predictions.y.between(predictions.low, predictions.high)
     coverages = is_covered.groupby(predictions.x > 3).mean()
     assert coverages.tolist() == pytest.approx([0.9, 0.9], abs=0.025)
 
 
-def test_risk_curve_new_rows_is_calibrated(heteroscedastic_predictions):
-    predictions = heteroscedastic_predictions
+def test_risk_curve_new_rows_is_calibrated():
+    predictions = predict_heteroscedastic(slopes=False)
     quartiles = pd.qcut(predictions.estimate, 4, duplicates="drop")
     errors = ((predictions.y > 40) - predictions.probability).groupby(quartiles).mean()
     assert errors.abs().max() < 0.05
+
+
+def test_risk_curve_of_slopes_is_the_logistic_curve_of_new_rows():
+    predictions = predict_heteroscedastic(slopes=True)
+    estimates = predictions[["estimate"]]
+    expected = LogisticRegression().fit(estimates, predictions.y > 40).predict_proba(estimates)
+    assert predictions.probability.to_numpy() == pytest.approx(expected[:, 1], abs=0.03)
 
 
 def test_interval_repeated_visits_covers_new_patients():

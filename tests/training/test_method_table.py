@@ -5,7 +5,6 @@ from pkgutil import resolve_name
 import pytest
 
 import barocard
-from barocard.cli.method_options import get_option_name
 from barocard_training.method_table import COMMON_OPTIONS, METHODS
 from barocard_training.methods import get_setting_names
 
@@ -13,8 +12,8 @@ from barocard_training.methods import get_setting_names
 @pytest.mark.parametrize("name", METHODS)
 def test_every_option_sets_a_setting_of_its_method(name):
     options = [*COMMON_OPTIONS, *METHODS[name].options]
-    setting_options = " ".join(map(get_option_name, get_setting_names(name))).split()
-    assert {f"--{option.name.replace('_', '-')}" for option in options} <= set(setting_options)
+    renamed = {"rules": "n_rules", "rising": "monotone", "falling": "monotone"}
+    assert {renamed.get(option.name, option.name) for option in options} <= get_setting_names(name)
 
 
 @pytest.mark.parametrize("name", METHODS)

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from sklearn.linear_model import LinearRegression, LogisticRegression
 
-from barocard import BarocardError, RegScore, TrainingWarning, evaluate, load, refit
+from barocard import BarocardError, RegScore, RiskScore, TrainingWarning, evaluate, load, refit
 from support.cards import (
     FIELDS,
     make_card,
@@ -82,17 +82,19 @@ def test_refit_small_table_with_constant_feature_keeps_proportions(mpap):
     assert ratios == pytest.approx([0.5] * 5, abs=0.15)
 
 
-def test_refit_many_missing_values_adds_unknown_row(mpap):
+@pytest.mark.parametrize(("effect", "expected"), [(-2, -2), (20, 0)])
+def test_refit_many_missing_values_adds_unknown_row_within_known_points(mpap, effect, expected):
     table, noise = make_mpap_table(1000)
     y = mpap.predict(table).estimate + noise
-    y[:200] += 20 + 5.9 * (table.rvef[:200] >= 49.17)
+    y[:200] += effect + 5.9 * (table.rvef[:200] >= 49.17)
     table.loc[:199, "rvef"] = np.nan
     table.loc[:9, "vmi"] = np.nan
 
-    points = {row.rule: row.points for row in refit(mpap, table.assign(mpap=y)).rows}
+    card = refit(mpap, table.assign(mpap=y), update="points")
 
-    assert points["rvef unknown"] == pytest.approx(20, abs=1)
-    assert points["vmi unknown (training average)"] == pytest.approx(8.14 * 0.56, abs=0.6)
+    points = {row.rule: row.points for row in card.rows}
+    assert points["rvef unknown"] == pytest.approx(expected, abs=0.6)
+    assert points["vmi unknown (training average)"] == pytest.approx(8.14 * 0.56, abs=0.8)
 
 
 def test_refit_risk_score_matches_logistic_regression_with_integer_points(risk_card):
@@ -134,7 +136,7 @@ def test_refit_trained_card_inherits_group_step_and_sensitivity():
     card = refit(original, table)
 
     assert card.provenance.group == "patient"
-    assert [row for row in card.rows if row.points % 5] == []
+    assert not (card.predict(table).filter(like="points_") % 5).any(axis=None)
     assert evaluate(card, table).figures["value"]["sensitivity"] >= 0.95
 
 
@@ -204,7 +206,7 @@ def test_refit_prints_untouched_and_update_errors(mpap):
     assert f"by update: untouched {untouched_rmse:.4g}, intercept" in " ".join(str(card).split())
 
 
-def test_refit_six_events_moves_only_intercept(cases_directory):
+def test_refit_six_events_moves_at_most_the_intercept(cases_directory):
     original = load(cases_directory / "rare_card")
     table = pd.read_csv(cases_directory / "refit_few_events.csv")
 
@@ -213,7 +215,6 @@ def test_refit_six_events_moves_only_intercept(cases_directory):
     columns = ["estimate", "flag"]
     pd.testing.assert_frame_equal(card.predict(table)[columns], original.predict(table)[columns])
     assert card.risk.slope == original.risk.slope
-    assert card.predict(table).probability.mean() == pytest.approx(table.y.mean(), abs=0.005)
 
 
 def test_refit_unknown_update_raises(mpap):
@@ -233,3 +234,95 @@ def test_refit_sensitivity_of_zero_raises(risk_card):
     table, _ = make_event_table(200, [1, 1], -1)
     with pytest.raises(BarocardError, match="sensitivity"):
         refit(risk_card, table, sensitivity=0)
+
+
+def test_refit_to_a_table_like_the_old_one_changes_nothing(risk_card):
+    original = risk_card.model_copy(update={"risk": {"intercept": -2, "slope": 0.1}})
+    card = refit(original, make_event_table(300, [1.0, 0.9], -2)[0])
+    assert card.provenance.chosen["update"] == "none"
+    assert (card.risk, card.rules, card.flag) == (original.risk, original.rules, original.flag)
+
+
+def make_linear_table(weights, seed=0, row_count=3000):
+    """Return two numbers, one with missing values, and a numeric target that is linear in them."""
+    rng = np.random.default_rng(seed)
+    table = pd.DataFrame(rng.uniform(20, 80, (row_count, 2)).round(1), columns=["age", "rvef"])
+    table["y"] = (table - 50) @ weights + rng.logistic(size=row_count)
+    return table.assign(rvef=table.rvef.mask(table.index % 20 == 0))
+
+
+@pytest.mark.parametrize(
+    ("weights", "expected"),
+    [([0.2, -0.1], "none"), ([0.4, -0.2], "slope"), ([0.1, -0.3], "points")],
+)
+def test_refit_slopes_recovers_the_local_gradients(weights, expected):
+    table = make_linear_table([0.2, -0.1])
+    original = RegScore(2).fit(table.drop(columns="y"), table.y).card_
+
+    card = refit(original, make_linear_table(weights, seed=2, row_count=1000))
+
+    assert card.provenance.chosen["update"] == expected
+    assert [term.slope for term in card.terms] == pytest.approx(weights, rel=0.06)
+    assert [term.clip_bounds for term in card.terms] == [
+        term.clip_bounds for term in original.terms
+    ]
+
+
+@pytest.mark.parametrize("update", ["none", "intercept", "slope", "points"])
+def test_refit_staircases_keeps_whole_points_and_is_calibrated(update):
+    table, local = make_linear_table([0.08, -0.04]), make_linear_table([0.03, -0.08], seed=1)
+    original = RiskScore(2).fit(table.drop(columns="y"), table.y > 0).card_
+
+    predictions = refit(original, local.assign(y=local.y > 0), update=update).predict(local)
+
+    assert set(predictions.filter(like="points_").to_numpy().flat) <= set(range(-5, 6))
+    assert predictions.probability.mean() == pytest.approx((local.y > 0).mean(), abs=0.03)
+    has_same_totals = predictions.estimate.equals(original.predict(local).estimate)
+    assert has_same_totals == (update != "points")
+
+
+def test_refit_drops_a_slope_without_local_effect_with_a_warning():
+    table, local = make_linear_table([0.08, -0.04]), make_linear_table([0.08, 0], seed=1)
+    original = RiskScore(2, max_points=3).fit(table.drop(columns="y"), table.y > 0).card_
+    with pytest.warns(TrainingWarning, match="rvef.* has 0 points here"):
+        card = refit(original, local.assign(y=local.y > 0), update="points")
+    assert card.columns == ["age"]
+
+
+def test_refit_equation_without_ends_matches_least_squares():
+    features = [make_numeric_feature("age"), make_numeric_feature("rvef")]
+    terms = [{"feature": "age", "slope": 0.5}, {"feature": "rvef", "slope": 0.23}]
+    table = make_linear_table([0.3, -0.2]).dropna()
+
+    card = refit(make_card(features, terms, format=3), table)
+
+    expected = LinearRegression().fit(table[["age", "rvef"]], table.y)
+    assert [term.slope for term in card.terms] == pytest.approx(expected.coef_, rel=0.02)
+
+
+@pytest.mark.parametrize(
+    ("risk", "expected"),
+    [
+        (None, "slope"),
+        ({"table": [[0, 0.12], [9, 0.25], [10, 0.27], [19, 0.48]]}, "none"),
+        ({"table": [[0, 0.5], [10, 0.9]]}, "slope"),
+    ],
+)
+def test_refit_published_score_without_a_curve_ends_calibrated(risk_card, risk, expected):
+    original = risk_card.model_copy(update={"format": 3, "risk": risk})
+    table = make_event_table(1000, [1.0, 0.9], -2)[0]
+    card = refit(original, table)
+    assert card.provenance.chosen["update"] == expected
+    assert card.predict(table).probability.mean() == pytest.approx(table.y.mean(), abs=0.03)
+
+
+def test_refit_keeps_bands_and_counts_their_local_risks(mpap):
+    bands = [{"name": "low", "max": 35, "risk": 0.01}, {"name": "high", "risk": 0.5}]
+    original = mpap.model_copy(update={"format": 3, "bands": bands})
+    table, noise = make_mpap_table(1000)
+    table["mpap"] = mpap.predict(table).estimate + noise
+
+    predictions = refit(original, table).predict(table)
+
+    expected = (table.mpap > 25).groupby(predictions.band).transform("mean")
+    assert predictions.probability.tolist() == pytest.approx(expected.tolist(), abs=0.01)

@@ -66,10 +66,10 @@ def test_cut_between_close_values_scores_as_printed():
     assert model.predict(pd.DataFrame({"x": [2.4999, 2.5]})).tolist() == [0, 10]
 
 
-@pytest.mark.parametrize(("missing_count", "points"), [(30, 50), (29, 2.5)])
+@pytest.mark.parametrize(("missing_count", "points"), [(30, 7), (29, 2.5)])
 def test_unknown_row_needs_thirty_missing_values_and_is_not_a_rule(missing_count, points):
     x = np.r_[np.resize([1.0, 2, 3, 4], 200), np.full(missing_count, np.nan)]
-    y = 100 + np.where(np.isnan(x), 50, 10 * (x >= 4))
+    y = 100 + np.where(np.isnan(x), 7, 10 * (x >= 4))
     card = RegScore(1, l2=0).fit(pd.DataFrame({"x": x}), y).card_
     prediction = card.predict(pd.DataFrame({"x": [None]})).iloc[0]
     assert [(rule.rule, rule.points) for rule in card.rules] == [("x ≥ 4", 10)]
@@ -80,7 +80,7 @@ def test_unknown_row_needs_thirty_missing_values_and_is_not_a_rule(missing_count
 def test_predict_ignores_limits_and_treats_an_unseen_level_as_unknown():
     model = RegScore().fit(X, Y)
     outlier = X[:1].assign(age=5000, effusion="Huge")
-    assert model.predict(outlier) == model.predict(X[:1].assign(age=89, effusion=None))
+    assert model.predict(outlier) == model.predict(X[:1].assign(age=100, effusion=None))
     assert "age is outside" in model.card_.predict(outlier).error[0]
 
 
@@ -109,7 +109,10 @@ def test_same_data_settings_and_seed_produce_the_same_file(tmp_path):
 def test_saved_schema_trains_the_same_card(tmp_path):
     model = RegScore().fit(X, Y)
     model.save(tmp_path)
-    assert RegScore(schema=tmp_path / "schema.json").fit(X, Y).card_ == model.card_
+    assert (
+        RegScore(schema=tmp_path / "schema.json").fit(X, Y).card_.fingerprint
+        == model.card_.fingerprint
+    )
 
 
 def test_folds_keep_groups_whole_and_balance_the_target():

@@ -25,15 +25,15 @@ def test_feature_both_required_and_excluded_is_rejected():
 def test_monotone_points_follow_the_direction_against_the_data(solver, direction):
     y = Y + 0.01 * (X.age - 45) ** 2 * direction
     card = RegScore(4, solver=solver, monotone={"age": direction}).fit(X, y).card_
-    (term,) = (term for term in card.terms if term.name == "age")
-    assert set(np.sign(np.diff(term.to_array()))) == {direction}
+    points = card.predict(X.sort_values("age")).points_age
+    assert set(np.sign(np.diff(points))) == {0, direction}
 
 
 @pytest.mark.parametrize("step", [0.5, 1, 5])
 def test_step_makes_points_multiples_at_little_cost(step):
     incomplete = X.mask(np.random.default_rng(0).random(X.shape) < 0.05)
     model = RegScore(6, step=step).fit(incomplete, Y)
-    assert [row for row in model.card_.rows if row.points % step] == []
+    assert not (model.card_.predict(incomplete).filter(like="points_") % step).any(axis=None)
     assert model.card_.baseline % step == 0
     assert np.abs(model.predict(X) - Y).mean() < 1 + step / 3
 

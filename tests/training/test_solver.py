@@ -16,6 +16,7 @@ from barocard_training.search import branch_and_bound, gram
 from barocard_training.search.beam_search import run_beam_search
 from barocard_training.search.branch_and_bound import solve_exact
 from barocard_training.search.candidates import Candidates, make_candidates
+from barocard_training.search.conditions import Condition
 from barocard_training.search.gram import build_normal_equations, make_complete_design
 from barocard_training.search.products import compute_linear_predictor
 from support.cohorts import make_cohort
@@ -35,7 +36,7 @@ def make_correlated_bits(seed, column_count, row_count=150):
     return bits, rng.normal(size=column_count) @ bits + rng.normal(size=row_count)
 
 
-def make_incomplete_data(seed):
+def make_incomplete_data(seed, has_slopes=False):
     """Make features whose missingness carries signal. The last has too few missing values."""
     rng = np.random.default_rng(seed)
     X = pd.DataFrame(rng.integers(0, 4, (300, 5)) + rng.integers(0, 2, (300, 1)), dtype=float)
@@ -43,7 +44,7 @@ def make_incomplete_data(seed):
     y = (X >= 2) @ rng.normal(size=5) + is_missing @ rng.normal(size=5) + rng.normal(size=300)
     cohort = make_cohort(X.mask(is_missing), y, None, Schema())
     folds = assign_folds(cohort.y, None, seed)
-    candidates = make_candidates(cohort, "learned", folds, FeatureConstraints())
+    candidates = make_candidates(cohort, folds, FeatureConstraints(), has_slopes=has_slopes)
     return IncompleteData(cohort, folds, candidates)
 
 
@@ -54,16 +55,20 @@ def make_problem(bits, y):
 def to_dense(cohort, candidates, train_mask):
     """Return the design as (rows, columns), imputing each rule with its training mean."""
     columns = [np.zeros(len(train_mask))]
-    for condition in candidates.conditions[1:]:
-        values = cohort.values[condition.feature]
-        is_true = condition.evaluate(values)
-        is_missing = np.isnan(values) & condition.is_rule
-        columns.append(np.where(is_missing, is_true[train_mask & ~is_missing].mean(), is_true))
+    for rule in candidates.rules[1:]:
+        values = cohort.values[rule.feature]
+        column = rule.evaluate(values)
+        is_missing = np.isnan(values) & (rule != Condition(rule.feature))
+        columns.append(np.where(is_missing, column[train_mask & ~is_missing].mean(), column))
     return np.transpose(columns)
 
 
-def add_indicators(design, rules):
-    return sorted({*rules, *design.indicator_column[[*rules]]} - {0})
+def has_conflict(design, rules):
+    offsets = design.conflict_offsets
+    return any(
+        (rules - {rule}) & set(design.conflicts[offsets[rule] : offsets[rule + 1]])
+        for rule in rules
+    )
 
 
 def compute_ridge_loss(X, y, l2):
@@ -109,46 +114,54 @@ def test_beam_search_skips_duplicate_constant_and_complementary_columns():
 @pytest.mark.parametrize("l2", [1e-8, 20.0])
 @pytest.mark.parametrize("seed", range(6))
 def test_local_search_with_missing_values_ends_at_a_local_optimum(seed, l2):
-    cohort, folds, candidates = make_incomplete_data(seed)
+    cohort, folds, candidates = make_incomplete_data(seed, has_slopes=seed % 2)
     design, train_mask = candidates.design, folds != 2
     X, y = to_dense(cohort, candidates, train_mask)[train_mask], cohort.y[train_mask]
 
     columns = run_beam_search(build_normal_equations(design, 2), 4, l2, 1).columns
 
-    rules = {column for column in columns if design.is_rule[column]}
+    rules = set(columns)
     assert len(rules) == 4
-    assert columns.tolist() == add_indicators(design, rules)
-    neighbour_losses = [
-        compute_ridge_loss(X[:, add_indicators(design, rules - {removed} | {added})], y, l2)
+    assert not has_conflict(design, rules)
+    neighbors = [
+        rules - {removed} | {added}
         for removed in rules
         for added in set(np.flatnonzero(design.is_rule)) - rules
     ]
-    assert compute_ridge_loss(X[:, columns], y, l2) <= min(neighbour_losses) + 1e-6
+    neighbor_losses = [
+        compute_min_loss(X, y, l2, [other])
+        for other in neighbors
+        if not has_conflict(design, other)
+    ]
+    assert compute_ridge_loss(X[:, columns], y, l2) <= min(neighbor_losses) + 1e-6
 
 
-def test_validation_fold_predictions_match_ridge_on_the_other_folds():
-    cohort, folds, candidates = make_incomplete_data(0)
+@pytest.mark.parametrize("has_slopes", [False, True])
+def test_validation_fold_predictions_match_ridge_on_the_other_folds(has_slopes):
+    cohort, folds, candidates = make_incomplete_data(0, has_slopes)
     train_mask, problem = folds != 1, build_normal_equations(candidates.design, 1)
     model = run_beam_search(problem, 8, 5.0, 10)
     start, end = candidates.design.fold_offsets[1:3]
     padded_rows = candidates.row_indices[64 * start : 64 * end]
     rows = padded_rows[padded_rows >= 0]
 
-    offsets = compute_linear_predictor(problem, model, slice(start, end))[padded_rows >= 0]
+    offsets = compute_linear_predictor(candidates, problem, model, slice(start, end))
 
     X = to_dense(cohort, candidates, train_mask)[:, model.columns]
     expected = Ridge(alpha=5.0).fit(X[train_mask], cohort.y[train_mask]).predict(X[rows])
+    assert (model.columns >= len(candidates.design.bits)).any() == has_slopes
     assert sorted(rows) == np.flatnonzero(~train_mask).tolist()
-    assert cohort.y[train_mask].mean() + offsets == pytest.approx(expected)
+    assert cohort.y[train_mask].mean() + offsets[padded_rows >= 0] == pytest.approx(expected)
 
 
 def test_gram_cache_eviction_changes_no_result(monkeypatch):
     def search():
-        design = make_incomplete_data(1).candidates.design
+        design = make_incomplete_data(1, has_slopes=True).candidates.design
         return run_beam_search(build_normal_equations(design), 8, 1.0, 10)
 
     expected = search()
-    monkeypatch.setattr(gram, "CACHE_BYTES", 1)
+    monkeypatch.setattr(gram, "COUNT_CACHE_BYTES", 1)
+    monkeypatch.setattr(gram, "ROW_CACHE_BYTES", 1)
     np.testing.assert_equal(search(), expected)
 
 
@@ -178,8 +191,7 @@ def test_exact_solver_with_missing_values_matches_brute_force(seed):
 
     solution = solve_exact(problem, n_rules, 1.0, initial_columns, 300 * cohort.y.var(), 60)
 
-    rule_sets = combinations(np.flatnonzero(design.is_rule), n_rules)
-    subsets = (add_indicators(design, rules) for rules in rule_sets)
+    subsets = combinations(np.flatnonzero(design.is_rule), n_rules)
     expected = compute_min_loss(X, cohort.y, 1.0, subsets)
     assert solution.gap == 0
     assert compute_min_loss(X, cohort.y, 1.0, [solution.columns]) == pytest.approx(expected)

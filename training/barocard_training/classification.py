@@ -12,7 +12,7 @@ from barocard_scoring.errors import ModelError, TableError
 from barocard_scoring.models.calibration import RiskCurve
 from barocard_scoring.models.card import Card
 from barocard_scoring.models.flag import Flag
-from barocard_scoring.models.terms import Term
+from barocard_scoring.models.terms import AnyTerm
 from barocard_scoring.schema.parsing import FloatArray
 from barocard_training.config import CardConfig
 from barocard_training.data.cohort import Cohort
@@ -22,8 +22,8 @@ from barocard_training.data.preparation import CohortRequirements
 from barocard_training.data.target import BinaryTarget, NumericTarget, are_yes_and_no
 from barocard_training.fitting.calibration import fit_risk, round_risk_curve
 from barocard_training.fitting.finalize import (
+    assemble_card,
     attach_provenance,
-    build_common_fields,
     calibrate_score,
 )
 from barocard_training.fitting.performance import ValidationPredictions
@@ -64,7 +64,7 @@ class ClassifierConfig(CardConfig):
 class FittedScore(NamedTuple):
     """Integer points, and the predictions that calibrate them. Rows are in the cohort's order."""
 
-    terms: Sequence[Term]
+    terms: Sequence[AnyTerm]
     log_odds_per_point: float
     mean_log_odds: float
     """The mean prediction of the training rows."""
@@ -128,14 +128,7 @@ def build_logistic_card(
     cohort: Cohort, config: ClassifierConfig, score: FittedScore, method: str
 ) -> Card:
     """Build a card with its risk curve, cutoff and provenance. `cohort` has the raw target."""
-    names = {name for term in score.terms for name in term.features}
-    inputs = cohort.select_model_inputs(names)
-    fields = {"kind": "card", "link": "logistic", "baseline": 0.0}
-    card = Card.from_dict(
-        build_common_fields(cohort) | fields | inputs | {"terms": score.terms},
-        "the card",
-    )
-
+    card = assemble_card(cohort, score.terms, "logistic")
     fitted = card.estimate(cohort.get_feature_values(card.features))
     validation = ValidationPredictions(cohort, fitted, 0.0, fitted, "cross-validation")
     risk = None

@@ -2,7 +2,14 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    FiniteFloat,
+    NonNegativeFloat,
+    PositiveFloat,
+    model_validator,
+)
 
 from barocard_scoring.models.base import Model
 from barocard_scoring.models.flag import Flag
@@ -10,6 +17,7 @@ from barocard_scoring.utils.frozen_model import FrozenModel
 from barocard_training.data.preparation import CohortRequirements
 
 MAX_RULES = 1000
+FIRST_SLOPE_FORMAT = 3
 
 Auto = BeforeValidator(lambda value: None if value == "auto" else value)
 _ParseFlag = BeforeValidator(lambda value: Flag.parse(value) if isinstance(value, str) else value)
@@ -76,6 +84,14 @@ class SearchConfig(CardConfig):
 
     l2: Annotated[NonNegativeFloat | None, Auto] = None
     alternatives: Annotated[int, Field(ge=0, le=50, exclude=True)] = 0
+    slopes: bool = True
+    cuts: dict[str, Annotated[tuple[FiniteFloat, ...], Field(min_length=1)]] = Field(default={})
+
+    @classmethod
+    def get_inherited_settings(cls, model: Model) -> dict[str, Any]:
+        return {"slopes": model.format >= FIRST_SLOPE_FORMAT} | super().get_inherited_settings(
+            model
+        )
 
 
 class PocketScoreConfig(SearchConfig):

@@ -53,6 +53,8 @@ _CARD_OPTIONS = (
 )
 _SEARCH_OPTIONS = (
     *_CARD_OPTIONS,
+    Option("slopes", bool, "whether rules may give points per unit (yes)."),
+    Option("cuts", list[str], "a number's only cuts, as age=45,65. Repeatable.", "COL=CUTS"),
     Option("l2", str, "the ridge penalty (auto).", "NUMBER"),
     Option("alternatives", int, "also save N cards with other features.", "N"),
 )
@@ -87,7 +89,7 @@ def _make_image_method(description: str, head: str, *options: Option) -> Method:
 
 METHODS = {
     "regscore": Method(
-        "RegScore: a sparse ridge regression on threshold rules, with rounded points",
+        "RegScore: a sparse ridge regression on steps and slopes, with rounded points",
         config="barocard_training.regscore.config:RegScoreConfig",
         trainer="barocard_training.regscore.train:train_cards",
         estimator="barocard_training.regscore.estimator:RegScore",
@@ -101,7 +103,7 @@ METHODS = {
         ),
     ),
     "riskscore": Method(
-        "RiskScore: a sparse logistic regression on threshold rules, with integer points",
+        "RiskScore: a sparse logistic regression on steps and slopes, with integer points",
         config="barocard_training.riskscore.config:RiskScoreConfig",
         trainer="barocard_training.riskscore.train:train_cards",
         estimator="barocard_training.riskscore.estimator:RiskScore",

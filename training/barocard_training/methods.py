@@ -74,10 +74,9 @@ def _filter_constraints(settings: Mapping[str, Any], available: NameIndex) -> di
         for key in ("require", "exclude")
         if settings.get(key)
     }
-    if directions := settings.get("monotone"):
-        constraints["monotone"] = {
-            name: direction for name, direction in directions.items() if available.find(name)
-        }
+    for key in ("monotone", "cuts"):
+        if by_name := settings.get(key):
+            constraints[key] = {name: by_name[name] for name in by_name if available.find(name)}
     return constraints
 
 

@@ -15,8 +15,13 @@ QUANTILE_COUNT = 32
 FIXED_BIN_TOLERANCE = 1 / 500
 
 
-def compute_learned_cuts(values: FloatArray, min_support: int) -> list[float]:
-    """Return candidate cuts near 32 quantiles, each with `min_support` values on either side."""
+def compute_learned_cuts(
+    values: FloatArray, min_support: int, tolerance: float = 1 / (3 * QUANTILE_COUNT)
+) -> list[float]:
+    """Return candidate cuts near 32 quantiles, each with `min_support` values on either side.
+
+    Rounding a cut moves at most the fraction `tolerance` of the values to another bin.
+    """
     sorted_values, count = np.sort(values), len(values)
     ranks = _find_boundary_ranks(sorted_values)
     ranks = ranks[(ranks >= min_support) & (ranks <= count - min_support)]
@@ -27,7 +32,7 @@ def compute_learned_cuts(values: FloatArray, min_support: int) -> list[float]:
     fractions = np.array([0.125, 0.25, 0.5, *range(1, QUANTILE_COUNT)]) / QUANTILE_COUNT
     target_ranks = count * np.union1d(fractions, 1 - fractions)
     ranks = np.unique(_find_nearest_ranks(ranks, target_ranks))
-    cuts = _round_cuts(sorted_values, ranks, tolerance=1 / (3 * QUANTILE_COUNT))
+    cuts = _round_cuts(sorted_values, ranks, tolerance)
     return [
         cut for cut in cuts if min_support <= sorted_values.searchsorted(cut) <= count - min_support
     ]

@@ -1,6 +1,6 @@
 """The last step of every trainer: cutoff, interval, risk curve, metrics and provenance."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,8 @@ from barocard_scoring.models.base import FORMAT, NOTICE, FeatureHistogram, Model
 from barocard_scoring.models.calibration import RiskCurve
 from barocard_scoring.models.card import Card
 from barocard_scoring.models.descriptions import MIN_EVENTS_PER_CANDIDATE, format_event_shortage
+from barocard_scoring.models.link import LinkName
+from barocard_scoring.models.terms import AnyTerm
 from barocard_scoring.schema.columns import Feature, validate_formulas
 from barocard_scoring.schema.parsing import FloatArray
 from barocard_scoring.utils.name_matching import NameIndex
@@ -36,6 +38,13 @@ MAX_HISTOGRAM_ROWS = 100_000
 def build_common_fields(cohort: Cohort) -> dict[str, Any]:
     """Return the model fields that depend only on the cohort."""
     return {"format": FORMAT, "target": cohort.target, "notice": cohort.schema.notice or NOTICE}
+
+
+def assemble_card(cohort: Cohort, terms: Sequence[AnyTerm], link: LinkName) -> Card:
+    """Return an uncalibrated card of `terms` and their features, with a baseline of 0."""
+    inputs = cohort.select_model_inputs({name for term in terms for name in term.features})
+    fields = inputs | {"kind": "card", "link": link, "baseline": 0.0, "terms": terms}
+    return Card.from_dict(build_common_fields(cohort) | fields, "the card")
 
 
 def calibrate[M: Model](model: M, config: TrainingConfig, validation: ValidationPredictions) -> M:

@@ -59,6 +59,11 @@ class BinnedFeature:
         return self.known_bin_count + bool(self.missing_count)
 
     @cached_property
+    def is_checkbox(self) -> bool:
+        """Whether the feature has one value or is blank. A blank is then not an unknown value."""
+        return bool(np.nanmin(self.values) == np.nanmax(self.values))
+
+    @cached_property
     def bin_medians(self) -> FloatArray:
         """The median of the values in each bin for known values."""
         known_bins = range(self.known_bin_count)

@@ -12,7 +12,7 @@ from barocard_training.data.features import MIN_MISSING_COUNT
 from barocard_training.ics.effects import BinnedFeature, Effect, EffectSpace, get_cell_indices
 from barocard_training.ics.merging import WeightedEffect, merge_bins
 from barocard_training.numerics.logistic import fit_platt_scaling, log_loss
-from barocard_training.numerics.rounding import IntegerPoints
+from barocard_training.numerics.rounding import AVERAGE_STEP, IntegerPoints, round_to_step
 
 MAX_POINTS_RANGE = range(5, 31)
 ROUNDING_TOLERANCE = 0.005  # as a fraction of the model's reduction in log loss
@@ -29,7 +29,8 @@ def round_to_integer_points(
     grids = zip(space.effects, space.split(heights), space.split(min_points), strict=True)
     for effect, grid, min_grid in grids:
         known_cells = grid[tuple(slice(binned.known_bin_count) for binned in effect)]
-        grid -= grid.flat[-1] if _is_checkbox(effect) else known_cells.min()
+        is_checkbox = len(effect) == 1 and effect[0].is_checkbox
+        grid -= grid.flat[-1] if is_checkbox else known_cells.min()
         if len(effect) == 1 and effect[0].feature.name in required:
             min_grid[: len(known_cells)] = known_cells > 0
     positives, negatives = space.count_classes(y)
@@ -50,9 +51,15 @@ def round_to_integer_points(
     return IntegerPoints(points, log_odds_per_point)
 
 
-def _is_checkbox(effect: Effect) -> bool:
-    """Return whether the effect is of one feature with a single value, which may be missing."""
-    return len(effect) == 1 and np.nanmin(effect[0].values) == np.nanmax(effect[0].values)
+def clip_unknown_cells(space: EffectSpace, weights: FloatArray) -> FloatArray:
+    """Return `weights`, with each unknown bin within those of its feature's known bins."""
+    weights = weights.copy()
+    for effect, grid in zip(space.effects, space.split(weights), strict=True):
+        for axis, binned in enumerate(effect):
+            if binned.missing_count and not binned.is_checkbox:
+                known = grid.take(range(binned.known_bin_count), axis)
+                grid.clip(known.min(axis, keepdims=True), known.max(axis, keepdims=True), out=grid)
+    return weights
 
 
 def make_terms(space: EffectSpace, points: FloatArray, features: Sequence[Feature]) -> list[Term]:
@@ -60,7 +67,7 @@ def make_terms(space: EffectSpace, points: FloatArray, features: Sequence[Featur
     feature_indices = {feature.name: index for index, feature in enumerate(features)}
     terms: dict[tuple[int, ...], Term] = {}
     for effect, grid in zip(space.effects, space.split(points), strict=True):
-        average = float(grid.ravel()[get_cell_indices(effect)].mean().round())
+        average = round_to_step(grid.ravel()[get_cell_indices(effect)].mean(), AVERAGE_STEP)
         effect, grid = merge_bins(*_drop_small_unknown_bins(effect, grid))
         indices = [feature_indices[binned.feature.name] for binned in effect]
         key = tuple(sorted(indices))

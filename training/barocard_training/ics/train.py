@@ -39,7 +39,7 @@ from barocard_training.ics.merging import merge_bins
 from barocard_training.ics.pruning import PrunedModel, iter_pruned_models
 from barocard_training.ics.screening import LENIENT_ALPHA, STRICT_ALPHA, Screening, screen_effects
 from barocard_training.ics.smoothing import SmoothedLogisticModel
-from barocard_training.ics.terms import make_terms, round_to_integer_points
+from barocard_training.ics.terms import clip_unknown_cells, make_terms, round_to_integer_points
 from barocard_training.numerics.logistic import log_loss
 from barocard_training.numerics.rounding import round_significant
 from barocard_training.threads import limit_blas_threads
@@ -209,7 +209,10 @@ class _IcsTrainer:
         path = iter_pruned_models(
             model.space, weights, model.train_mask, self._required, self._directions, dropped
         )
-        return list(path)[::-1]
+        return [
+            pruned._replace(weights=clip_unknown_cells(model.space, pruned.weights))
+            for pruned in reversed(list(path))
+        ]
 
     def _list_sizes(self, path: Sequence[PrunedModel]) -> list[int]:
         """Return the sizes to compare, which are those of some of the models in `path`."""

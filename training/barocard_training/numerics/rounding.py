@@ -9,6 +9,9 @@ import numpy as np
 from barocard_scoring.schema.parsing import FloatArray
 from barocard_scoring.utils.number_text import to_decimal
 
+# The precision of a risk score's averages. Whole ones would bias the risk of an incomplete record.
+AVERAGE_STEP = 0.01
+
 
 class IntegerPoints(NamedTuple):
     """Integer points, and the factor that converts them to log-odds."""
@@ -42,18 +45,29 @@ def round_significant(number: float, digits: int) -> float:
     return float(f"{number:.{digits}g}") + 0.0
 
 
+def round_within(number: float, tolerance: float) -> float:
+    """Return the shortest decimal within `tolerance` of `number`, and within a quarter of it."""
+    tolerance = min(tolerance, abs(number) / 4)
+    return find_shortest_decimal(number - tolerance, number + tolerance) if tolerance else number
+
+
 def round_to_step(number: float, step: float) -> float:
     """Round to the nearest multiple of `step`, in decimal arithmetic."""
     return float(round(number / step) * to_decimal(step)) + 0.0
 
 
-def choose_decimal_places(y: FloatArray, estimates: FloatArray) -> int:
-    """Return the decimal places whose step is at most 1/50 of the residuals' standard deviation.
+def compute_tolerance(y: FloatArray, estimates: FloatArray) -> float:
+    """Return 1/50 of the residuals' standard deviation, or 1 if `y` is all 0.
 
-    Rounding a term then adds under 0.004% to the mean squared error.
+    Rounding a term to this step adds under 0.004% to the mean squared error.
     """
     error = max(np.std(y - estimates), np.std(y) / 100, np.abs(y).max() * 1e-9)
-    return -floor(log10(error / 50)) if error else 0
+    return float(error / 50) or 1.0
+
+
+def choose_decimal_places(y: FloatArray, estimates: FloatArray) -> int:
+    """Return the fewest decimal places whose step is at most `compute_tolerance`."""
+    return -floor(log10(compute_tolerance(y, estimates)))
 
 
 def round_directed(number: float, *, up: bool) -> float:

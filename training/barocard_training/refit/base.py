@@ -1,27 +1,35 @@
 """The graded choice of an update, which the linear and the logistic refit share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from barocard_scoring.errors import ModelError
 from barocard_scoring.models.card import Card
-from barocard_scoring.models.terms import Term
+from barocard_scoring.models.card_scorer import list_stored_points
+from barocard_scoring.models.terms import AnyTerm
+from barocard_scoring.schema.derivation import add_formula_inputs
 from barocard_scoring.schema.parsing import FloatArray
 from barocard_training.config import TrainingConfig
 from barocard_training.data.cohort import Cohort
 from barocard_training.data.folds import assign_folds, compute_out_of_fold_means
 from barocard_training.fitting.finalize import build_common_fields
 from barocard_training.fitting.performance import ValidationPredictions
+from barocard_training.numerics.rounding import round_to_step
 from barocard_training.refit.design import SLOPE, RefitDesign, add_unknown_bins
 
 type Mask = NDArray[np.bool_]
-type Level = Literal["intercept", "slope", "points"]
+type Level = Literal["none", "intercept", "slope", "points"]
 
+LEVELS = ("none", "intercept", "slope", "points")
 PENALTIES = (3000, 300, 100, 30, 10, 3, 1, 0.1)
 MIN_STANDARD_ERRORS = 1.645  # a one-sided test at 5%
+# For a new intercept, this gain is about a shift of two standard errors.
+MIN_INTERCEPT_STANDARD_ERRORS = 0.5
 
 
 class Update(NamedTuple):
@@ -54,24 +62,33 @@ class Refitter(ABC):
         self, card: Card, cohort: Cohort, config: TrainingConfig, step: float | None
     ) -> None:
         self.card, self.cohort, self.config, self.step = card, cohort, config, step
-        self.values = cohort.get_feature_values(cohort.features)
+        self.values = cohort.get_feature_values(card.features)
         self.outcomes = self.get_outcomes()
         self.all_rows = np.ones(len(self.outcomes), bool)
         self.folds = assign_folds(self.outcomes, cohort.groups, config.seed)
         self._original_design = RefitDesign(card, self.values)
-        self._extended_design = RefitDesign(add_unknown_bins(card, cohort), self.values)
+        self._extended_design = RefitDesign(add_unknown_bins(card, self.values), self.values)
 
-        updates = [Update("intercept"), Update("slope")]
-        updates += [Update("points", penalty) for penalty in PENALTIES]
+        updates = [Update("intercept")] if self.get_original_slope() is not None else []
+        updates += [Update("slope"), *(Update("points", penalty) for penalty in PENALTIES)]
         self.predictions = {update: self._predict_out_of_fold(update) for update in updates}
+        unchanged = self.predict_unchanged(card.baseline + self._original_design.sums)
+        points = [card.baseline, *chain.from_iterable(map(list_stored_points, card.terms))]
+        is_on_step = not step or all(round_to_step(number, step) == number for number in points)
+        if is_on_step and not np.isnan(unchanged).any():
+            self.predictions = {Update("none"): unchanged} | self.predictions
 
     @abstractmethod
     def get_outcomes(self) -> FloatArray:
         """Return the regression's dependent variable."""
 
     @abstractmethod
-    def get_original_line(self) -> tuple[float, float]:
-        """Return the intercept and slope that map the card's points to its linear predictor."""
+    def get_original_slope(self) -> float | None:
+        """Return the linear predictor's change for each point, or None if the card has none."""
+
+    @abstractmethod
+    def predict_unchanged(self, totals: FloatArray) -> FloatArray:
+        """Return the card's own linear predictor for its `totals`, or NaN if it has none."""
 
     @abstractmethod
     def solve(
@@ -98,15 +115,18 @@ class Refitter(ABC):
     def get_best_update(self, level: Level) -> Update:
         """Return the update of `level` with the lowest cross-validated loss."""
         updates = [update for update in self.predictions if update.level == level]
+        if not updates:
+            raise ModelError(f"`update` cannot be {level!r} for this card, `flag` and `step`")
         return min(updates, key=lambda update: self.compute_losses(self.predictions[update]).mean())
 
     def select_update(self) -> Update:
-        """Return the intercept update, or a larger one that is clearly better out of fold."""
-        selected = Update("intercept")
-        if not self.has_enough_outcomes():
-            return selected
-        slope_updates = [Update("slope")] if self.has_positive_slope() else []
-        for update in (*slope_updates, self.get_best_update("points")):
+        """Return the smallest update, or a larger one that is clearly better out of fold."""
+        selected = next(iter(self.predictions))
+        updates = [Update("intercept")] if Update("intercept") in self.predictions else []
+        if self.has_enough_outcomes():
+            updates += [Update("slope")] if self.has_positive_slope() else []
+            updates.append(self.get_best_update("points"))
+        for update in updates:
             if self._is_clearly_better(update, selected):
                 selected = update
         return selected
@@ -116,12 +136,10 @@ class Refitter(ABC):
         return bool(self.fit_coefficients(Update("slope"), self.all_rows)[SLOPE] > 0)
 
     def compare_updates(self) -> list[float]:
-        """Return the error of the untouched card, then the out-of-fold error of each level."""
-        intercept, slope = self.get_original_line()
-        untouched = intercept + slope * self._original_design.sums
-        levels: tuple[Level, ...] = "intercept", "slope", "points"
-        updated = [self.predictions[self.get_best_update(level)] for level in levels]
-        return [self.compute_error(predictions) for predictions in (untouched, *updated)]
+        """Return the out-of-fold error of each level, from "none". Empty if one is impossible."""
+        levels = dict.fromkeys(update.level for update in self.predictions)
+        updates = map(self.get_best_update, levels) if len(levels) == len(LEVELS) else ()
+        return [self.compute_error(self.predictions[update]) for update in updates]
 
     def get_design(self, update: Update) -> RefitDesign:
         """Return the design of `update`. Only new points may add rows for unknown values."""
@@ -137,7 +155,7 @@ class Refitter(ABC):
 
         coefficients = np.zeros(column_count)
         if update.level == "intercept":
-            coefficients[SLOPE] = self.get_original_line()[1]
+            coefficients[SLOPE] = self.get_original_slope()
         coefficients[:free_count] = self.solve(
             design.matrix[train_mask][:, :free_count],
             self.outcomes[train_mask],
@@ -157,11 +175,43 @@ class Refitter(ABC):
             intercept = (design.matrix @ coefficients - sums)[train_mask].mean()
             yield ~train_mask, sums[~train_mask], float(intercept)
 
-    def assemble_card(self, terms: list[Term], baseline: float = 0.0) -> Card:
-        """Return an uncalibrated card of the cohort's features."""
+    def build_new_terms(
+        self, points: FloatArray, step: float, average_step: float
+    ) -> list[AnyTerm]:
+        """Return the terms with new `points` for the rows of the extended design."""
+        terms = self._extended_design.build_terms(points, step, average_step)
+        if not terms:
+            return terms
+        # Rounding a slope can move its range away from its unknown row.
+        card = self.assemble_card(terms)
+        design = RefitDesign(card, self.cohort.get_feature_values(card.features))
+        return design.build_terms(design.clip_unknown_rows(design.points), step, average_step)
+
+    def assemble_card(self, terms: Sequence[AnyTerm], baseline: float = 0.0) -> Card:
+        """Return an uncalibrated card of `terms`, with the fields of the original's checks."""
+        scored_names = {name for term in self.card.terms for name in term.features}
+        names = {feature.name for feature in self.card.features}
+        names -= add_formula_inputs(scored_names, self.card.features)
+        inputs = self.cohort.select_model_inputs(names.union(*(term.features for term in terms)))
         fields = {"kind": "card", "link": self.card.link, "baseline": baseline, "terms": terms}
-        inputs = self.cohort.select_model_inputs([item.name for item in self.cohort.features])
         return Card.from_dict(build_common_fields(self.cohort) | inputs | fields, "the card")
+
+    def estimate(self, card: Card) -> FloatArray:
+        """Return the total of each record under a refitted `card`."""
+        return card.estimate(self.cohort.get_feature_values(card.features))
+
+    @property
+    def has_same_flag(self) -> bool:
+        """Whether the settings keep the card's condition."""
+        flag = self.card.flag
+        return bool(flag and flag.model_copy(update={"cutoff": None}) == self.config.flag)
+
+    def find_original_cutoff(self) -> float | None:
+        """Return the card's cutoff, unless the settings ask for another or for another flag."""
+        is_default = self.config.cutoff is None and self.config.sensitivity is None
+        return (
+            self.card.flag.cutoff if self.card.flag and self.has_same_flag and is_default else None
+        )
 
     def build_validation(
         self, update: Update, card: Card, held_out: FloatArray
@@ -171,8 +221,10 @@ class Refitter(ABC):
             self.cohort,
             held_out.round(12),
             compute_out_of_fold_means(self.outcomes, self.folds),
-            card.estimate(self.values),
-            f"cross-validation of the {update.level}",
+            self.estimate(card),
+            "new data, with no update"
+            if update.level == "none"
+            else f"cross-validation of the {update.level}",
             list(self.predictions.values()) if update.level == "points" else (),
         )
 
@@ -194,7 +246,9 @@ class Refitter(ABC):
         if self.cohort.groups is not None:
             gains = np.bincount(self.cohort.groups, gains)
         standard_error = gains.std(ddof=1) / np.sqrt(len(gains))
-        return bool(gains.mean() > MIN_STANDARD_ERRORS * standard_error)
+        is_shift = update.level == "intercept"
+        threshold = MIN_INTERCEPT_STANDARD_ERRORS if is_shift else MIN_STANDARD_ERRORS
+        return bool(gains.mean() > threshold * standard_error)
 
 
 class RefitResult(NamedTuple):

@@ -1,22 +1,25 @@
-"""Refit a risk score by penalised logistic regression."""
+"""Refit a risk score by penalized logistic regression."""
 
 from typing import Any
 
 import numpy as np
+from scipy.special import logit
 
 from barocard_scoring.errors import ModelError
 from barocard_scoring.schema.parsing import FloatArray
-from barocard_scoring.utils.number_text import count_decimal_places
 from barocard_training.fitting.calibration import round_risk_curve
 from barocard_training.fitting.cutoff import check_both_outcomes, include_likely_scores
 from barocard_training.fitting.finalize import MIN_CLASS_COUNT, calibrate_score
 from barocard_training.numerics.logistic import fit_logistic, log_loss, sigmoid
+from barocard_training.numerics.rounding import AVERAGE_STEP
 from barocard_training.refit.base import RefitResult, Refitter, Update
-from barocard_training.refit.design import INTERCEPT, SLOPE, RefitDesign
+from barocard_training.refit.design import INTERCEPT, SLOPE, RefitDesign, count_point_places
+
+MIN_RISK = 1e-9  # keeps the log-odds of a published risk of 0 finite
 
 
 class LogisticRefitter(Refitter):
-    """Minimises the log loss. The intercept and the slope are those of the risk curve."""
+    """Minimizes the log loss. The intercept and the slope are those of the risk curve."""
 
     error_name = "brier"
 
@@ -27,10 +30,15 @@ class LogisticRefitter(Refitter):
         check_both_outcomes(cases, "row")
         return cases.astype(float)
 
-    def get_original_line(self) -> tuple[float, float]:
-        curve = self.card.risk_curve
-        assert curve
-        return curve.intercept + curve.slope * self.card.baseline, curve.slope
+    def get_original_slope(self) -> float | None:
+        return self.card.risk_curve.slope if self.card.risk_curve else None
+
+    def predict_unchanged(self, totals: FloatArray) -> FloatArray:
+        if not self.has_same_flag:
+            return np.full(len(totals), np.nan)
+        risks = self.card.predict_probability(totals.round(12))
+        log_odds: FloatArray = logit(risks.clip(MIN_RISK, 1 - MIN_RISK))
+        return log_odds
 
     def solve(
         self, matrix: Any, outcomes: FloatArray, offset: FloatArray, penalty: FloatArray
@@ -54,34 +62,32 @@ class LogisticRefitter(Refitter):
         return bool(min(case_count, len(self.outcomes) - case_count) >= MIN_CLASS_COUNT)
 
     def build_card(self, update: Update) -> RefitResult:
-        step = self.step or 10.0 ** -count_decimal_places(self.get_design(update).points)
+        step = self.step or 10.0 ** -count_point_places(self.card)
         if update.level == "points":
             return self._refit_points(update, step)
         return self._refit_risk_curve(update, step)
 
     def _refit_risk_curve(self, update: Update, step: float) -> RefitResult:
         """Keep the card's totals, and its cutoff unless the settings ask for another."""
-        terms = self.get_design(update).scale_terms(1.0, step)
+        terms = self.get_design(update).scale_terms(1.0, step, min(step, AVERAGE_STEP))
         card = self.assemble_card(terms, self.card.baseline)
-        totals = card.estimate(self.values)
-        coefficients = self.fit_coefficients(update, self.all_rows, RefitDesign(card, self.values))
-        slope = coefficients[SLOPE]
-        risk = round_risk_curve(
-            coefficients[INTERCEPT] - slope * card.baseline, slope, totals.mean()
-        )
-
-        config, original_flag = self.config, self.card.flag
-        has_same_flag = (
-            original_flag and original_flag.model_copy(update={"cutoff": None}) == config.flag
-        )
-        if original_flag and has_same_flag and config.cutoff is None and config.sensitivity is None:
-            assert original_flag.cutoff is not None  # the logistic link requires one
-            risks = risk.predict_probability(totals)
-            cutoff = include_likely_scores(original_flag.cutoff, totals, risks)
+        totals, config, cutoff = self.estimate(card), self.config, self.find_original_cutoff()
+        risk = None
+        if update.level != "none":
+            design = RefitDesign(card, self.cohort.get_feature_values(card.features))
+            intercept, slope = self.fit_coefficients(update, self.all_rows, design)[: SLOPE + 1]
+            risk = round_risk_curve(intercept - slope * card.baseline, slope, totals.mean())
+            if cutoff is not None:
+                cutoff = include_likely_scores(cutoff, totals, risk.predict_probability(totals))
+        if cutoff is not None:
             config = config.model_copy(update={"cutoff": cutoff})
 
         validation = self.build_validation(update, card, totals)
-        return RefitResult(calibrate_score(card, config, validation, risk), validation, config)
+        card = calibrate_score(card, config, validation, risk)
+        if update.level == "none":
+            fields = {"bands": self.card.bands, "population": self.card.population}
+            card = card.model_copy(update=fields | {"risk": self.card.risk_curve or self.card.risk})
+        return RefitResult(card, validation, config)
 
     def _refit_points(self, update: Update, step: float) -> RefitResult:
         """Fit new points, of which the largest keeps the size of the card's largest."""
@@ -90,7 +96,8 @@ class LogisticRefitter(Refitter):
         row_log_odds = design.compute_points(coefficients)
         largest_points = np.abs(design.points).max() or 1
         log_odds_per_point = float(np.abs(row_log_odds).max() / largest_points) or 1.0
-        card = self.assemble_card(design.build_terms(row_log_odds / log_odds_per_point, step))
+        points = row_log_odds / log_odds_per_point
+        card = self.assemble_card(self.build_new_terms(points, step, min(step, AVERAGE_STEP)))
 
         log_odds = np.empty(len(self.outcomes))
         for test_mask, sums, intercept in self.iter_rounded_folds(
@@ -98,7 +105,7 @@ class LogisticRefitter(Refitter):
         ):
             log_odds[test_mask] = sums + intercept
         mean_log_odds = (design.matrix @ coefficients).mean()
-        scores = (log_odds - mean_log_odds) / log_odds_per_point + card.estimate(self.values).mean()
+        scores = (log_odds - mean_log_odds) / log_odds_per_point + self.estimate(card).mean()
 
         validation = self.build_validation(update, card, (scores / step).round() * step)
         return RefitResult(calibrate_score(card, self.config, validation), validation, self.config)

@@ -10,7 +10,8 @@ import pandas as pd
 from barocard_scoring.errors import ModelError
 from barocard_scoring.models.base import Model
 from barocard_scoring.models.card import Card
-from barocard_scoring.models.terms import Term
+from barocard_scoring.models.risk import find_band_indices
+from barocard_scoring.models.terms import SlopeTerm
 from barocard_scoring.schema.columns import Schema
 from barocard_scoring.schema.parsing import FloatArray
 from barocard_training.config import TrainingConfig
@@ -23,11 +24,13 @@ from barocard_training.evaluation.distributions import is_training_table
 from barocard_training.fitting.finalize import attach_provenance
 from barocard_training.methods import get_method, get_retraining_settings
 from barocard_training.numerics.rounding import round_significant
-from barocard_training.refit.base import Refitter
+from barocard_training.refit.base import LEVELS, RefitResult, Refitter, Update
+from barocard_training.refit.design import get_term_key
 from barocard_training.refit.linear import LinearRefitter
 from barocard_training.refit.logistic import LogisticRefitter
 
-UPDATE_CHOICES = ("auto", "intercept", "slope", "points")
+UPDATE_CHOICES = ("auto", *LEVELS)
+MIN_BAND_ROWS = 20  # with fewer, a band has no risk of its own, and the card has a risk curve
 REFITTER_CLASSES: dict[str, type[Refitter]] = {
     "identity": LinearRefitter,
     "logistic": LogisticRefitter,
@@ -40,7 +43,7 @@ def refit(
     *,
     target: str | None = None,
     group: GroupChoice = None,
-    update: Literal["auto", "intercept", "slope", "points"] = "auto",
+    update: Literal["auto", "none", "intercept", "slope", "points"] = "auto",
     flag: str | None = None,
     sensitivity: float | None = None,
     cutoff: float | None = None,
@@ -61,9 +64,9 @@ def refit(
     group : str or False, optional
         The column that identifies each row's patient. By default it is the card's, or is detected.
         False makes every row a separate patient.
-    update : {"auto", "intercept", "slope", "points"}, default="auto"
-        What to refit: the overall level, that and the scale, or also each row's points. "auto"
-        goes as far as cross-validation clearly supports.
+    update : {"auto", "none", "intercept", "slope", "points"}, default="auto"
+        What to refit: nothing, the overall level, that and the scale, or also each row's points.
+        "auto" goes as far as cross-validation clearly supports.
     flag : str, optional
         A new condition on a numeric target, such as ``">20"``.
     sensitivity : float, optional
@@ -90,8 +93,6 @@ def refit(
     """
     if not isinstance(card, Card) or not card.terms:
         raise ModelError("only a card with rules can be refitted: train again with `like`")
-    if not all(isinstance(term, Term) for term in card.terms):
-        raise ModelError("a card with slopes cannot be refitted")
     if flag and card.target.classes:
         raise ModelError(f"this card is for {card.condition}, and a flag is for a numeric target")
     if update not in UPDATE_CHOICES:
@@ -118,6 +119,7 @@ def refit(
     refitter = REFITTER_CLASSES[card.link](card, cohort, config, step)
     selected = refitter.select_update() if update == "auto" else refitter.get_best_update(update)
     result = refitter.build_card(selected)
+    result = result._replace(card=_carry_bands(card, result, selected))
     if not refitter.has_positive_slope():
         warn_training("in this table the card's points run against the target: check its columns")
     directions = settings.get("monotone", {})
@@ -137,7 +139,7 @@ def refit(
         selects_features=False,
         source=f"Refitted from {card.origin or 'a card'}. {card.provenance.source or ''}".strip(),
         chosen=selection,
-        curves={f"{refitter.error_name}_by_update": errors},
+        curves={f"{refitter.error_name}_by_update": errors} if errors else {},
     )
     settings |= config.model_dump(mode="json", exclude={"seed", "flag"})
     provenance = refitted.provenance.model_copy(update={"settings": settings})
@@ -152,6 +154,33 @@ def refit(
     return refitted.model_copy(update={"provenance": provenance})
 
 
+def _carry_bands(original: Card, result: RefitResult, update: Update) -> Card:
+    """Return the refitted card with the original's bands, unless its totals have a new scale.
+
+    A band's risk becomes the fraction of its held-out rows with the condition.
+    """
+    card, bands = result.card, original.bands
+    if (
+        card.bands
+        or not bands
+        or (update.level == "points" and not card.link_function.estimates_target)
+    ):
+        return card
+    totals = result.validation.estimates
+    indices = find_band_indices(bands, totals, totals)
+    counts = np.bincount(indices, minlength=len(bands))
+    if bands[0].risk is None or not card.flag or counts.min() < MIN_BAND_ROWS:
+        return card.model_copy(
+            update={"bands": [band.model_copy(update={"risk": None}) for band in bands]}
+        )
+    risks = np.bincount(indices, card.flag.evaluate_condition(result.validation.cohort.y)) / counts
+    bands = tuple(
+        band.model_copy(update={"risk": round(risk, 2)})
+        for band, risk in zip(bands, risks.tolist(), strict=True)
+    )
+    return card.model_copy(update={"bands": bands, "risk": None})
+
+
 def _find_refit_warnings(
     original: Card, refitted: Card, values: FloatArray, directions: Mapping[str, int]
 ) -> Iterator[str]:
@@ -161,16 +190,23 @@ def _find_refit_warnings(
     )
     remaining_rules = {row.rule for row in refitted.rules}
     for row, record_count in zip(original.rows, record_counts, strict=True):
+        if row.is_slope:
+            continue
         if row.is_shown and not row.unknown and row.rule not in remaining_rules:
             yield f"{row.rule} has 0 points here, once rounded"
         elif row.rule in remaining_rules and record_count in (0, values.shape[1]):
             quantifier = "every" if record_count else "no"
             yield f"{row.rule} is true in {quantifier} row, so this table cannot check its points"
 
+    remaining_slopes = set(map(get_term_key, refitted.terms))
+    for term in original.terms:
+        if isinstance(term, SlopeTerm) and get_term_key(term) not in remaining_slopes:
+            yield f"{term.format_rule()} has 0 points here, once rounded"
+
     for term in refitted.terms:
-        assert isinstance(term, Term)
-        axis = term.axes[0]
-        if term.name in directions and axis.cuts:
-            increments = np.diff(term.to_array()[: axis.bin_count])
-            if (increments * directions[term.name] < 0).any():
-                yield f"{term.name} now goes against the direction that it was trained with"
+        if isinstance(term, SlopeTerm):
+            increments = np.array([term.slope])
+        else:
+            increments = np.diff(term.to_array()[: len(term.axes[0].cuts) + 1], axis=0)
+        if (increments * directions.get(term.name, 0) < 0).any():
+            yield f"{term.name} now goes against the direction that it was trained with"

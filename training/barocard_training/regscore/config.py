@@ -30,6 +30,13 @@ class RegScoreConfig(SearchConfig):
             settings["loss"] = settings["loss"] or "squared"
         return settings
 
+    @model_validator(mode="before")
+    @classmethod
+    def _imply_steps(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        """The paper's bins and the exact solver have no slopes."""
+        is_default = fields.get("bins", "learned") == "learned" and fields.get("solver") != "exact"
+        return fields if is_default else fields | {"slopes": False}
+
     @model_validator(mode="after")
     def _check_loss(self) -> Self:
         if self.solver == "exact" and self.loss == "huber":

@@ -19,7 +19,7 @@ class RegScore(RegressorMixin, TableEstimator):  # type: ignore[misc]
     Parameters
     ----------
     n_rules : int or "auto", default=5
-        The maximum number of rules. A rule is one condition on one feature. "auto" takes the
+        The maximum number of rules. A rule is a condition or a slope. "auto" takes the
         smallest number whose cross-validated error is within 2% of the minimum.
     solver : {"beam", "exact"}, default="beam"
         Beam search with local search. "exact" then proves the card optimal, or bounds its gap.
@@ -32,6 +32,11 @@ class RegScore(RegressorMixin, TableEstimator):  # type: ignore[misc]
     loss : {"squared", "huber"}, default="squared"
         The loss that the points minimise. "squared" estimates the mean. "huber" resists outliers,
         and estimates a value between the mean and the median.
+    slopes : bool, default=True
+        Whether a rule may be a slope: points per unit between two round numbers.
+        False gives a card of steps. The paper's bins and the exact solver imply False.
+    cuts : dict, optional
+        For a number, the only cuts that the card may use, such as ``{"age": [45, 65]}``.
     require, exclude : sequence of str, optional
         Features that must, and that must not, be on the card.
     monotone : dict, optional
@@ -85,6 +90,8 @@ class RegScore(RegressorMixin, TableEstimator):  # type: ignore[misc]
         bins: str = "learned",
         l2: float | str = "auto",
         loss: str = "squared",
+        slopes: bool = True,
+        cuts: Mapping[str, Sequence[float]] | None = None,
         require: Sequence[str] | None = None,
         exclude: Sequence[str] | None = None,
         monotone: Mapping[str, int] | None = None,
@@ -102,6 +109,8 @@ class RegScore(RegressorMixin, TableEstimator):  # type: ignore[misc]
         self.bins = bins
         self.l2 = l2
         self.loss = loss
+        self.slopes = slopes
+        self.cuts = cuts
         self.require = require
         self.exclude = exclude
         self.monotone = monotone

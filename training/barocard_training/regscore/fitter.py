@@ -19,6 +19,7 @@ from barocard_training.search.selection import (
     select_rules,
 )
 from barocard_training.search.tuning import Hyperparameters
+from barocard_training.search.unknown_rows import add_unknown_rows, clip_unknown_rows
 
 
 class FitResult(NamedTuple):
@@ -52,7 +53,7 @@ class RuleFitter:
         """Fit to all rows by beam search."""
         problem = self._selector.get_problem(None, parameters.excluded)
         model = select_rules(problem, parameters.n_rules, parameters.l2, BEAM_WIDTH)
-        return self._refine(problem, parameters, model, loss)
+        return self._refine(self._selector, problem, parameters, model, loss)
 
     def fit_exact(self, parameters: Hyperparameters, timeout_seconds: float) -> FitResult:
         """Fit to all rows by branch and bound."""
@@ -63,7 +64,9 @@ class RuleFitter:
             problem, n_rules, l2, initial.columns, self._total_sum_of_squares, timeout_seconds
         )
         model = SparseModel(solution.columns, solution.weights)
-        return self._refine(problem, parameters, model, "squared")._replace(gap=solution.gap)
+        return self._refine(self._selector, problem, parameters, model, "squared")._replace(
+            gap=solution.gap
+        )
 
     def predict_out_of_fold(self, parameters: Hyperparameters, loss: LossName) -> FloatArray:
         """Predict each row by a fit to the other folds."""
@@ -76,28 +79,34 @@ class RuleFitter:
             model = select_rules(
                 problem, parameters.n_rules, parameters.l2, CROSS_VALIDATION_BEAM_WIDTH
             )
-            fit = self._refine(problem, parameters, model, loss, validation_bits)
-            offsets = compute_linear_predictor(problem, fit.model, words)
+            fit = self._refine(selector, problem, parameters, model, loss, validation_bits)
+            offsets = compute_linear_predictor(
+                selector.candidates, problem, fit.model, words, self._step
+            )
             predictions[validation_bits] = fit.intercept + offsets
         return self._selector.to_row_order(predictions)
 
     def _refine(
         self,
+        selector: RuleSelector,
         problem: NormalEquations,
         parameters: Hyperparameters,
         model: SparseModel,
         loss: LossName,
         validation_bits: slice = slice(0),
     ) -> FitResult:
+        candidates = selector.candidates
+        model = add_unknown_rows(candidates, problem, model, parameters.l2)
         if loss == "huber":
             training_y = self._y.copy()
             training_y[validation_bits] = np.nan
-            weights, intercept = fit_huber(problem, model, parameters.l2, training_y)
+            weights, intercept = fit_huber(candidates, problem, model, parameters.l2, training_y)
             model = model._replace(weights=weights)
         else:
             design, fold_weights = problem.design, problem.fold_weights
-            centred_sum = fold_weights @ design.target_sums[:, 0]  # column 0 is true in every row
-            intercept = self._mean + float(centred_sum / (fold_weights @ design.row_counts[:, 0]))
+            centered_sum = fold_weights @ design.target_sums[:, 0]  # column 0 is true in every row
+            intercept = self._mean + float(centered_sum / (fold_weights @ design.sums[:, 0]))
+        model = model._replace(weights=clip_unknown_rows(candidates, problem, model))
         if self._step:
             model = model._replace(weights=round_weights(problem, model, parameters.l2, self._step))
         return FitResult(model, intercept)

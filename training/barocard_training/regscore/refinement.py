@@ -6,6 +6,7 @@ import numpy as np
 
 from barocard_scoring.schema.parsing import FloatArray
 from barocard_training.search.beam_search import SparseModel
+from barocard_training.search.candidates import Candidates
 from barocard_training.search.compilation import kernel
 from barocard_training.search.gram import WORD_BITS, NormalEquations
 from barocard_training.search.products import compute_linear_predictor, multiply_transposed
@@ -23,7 +24,9 @@ class HuberFit(NamedTuple):
     intercept: float
 
 
-def fit_huber(problem: NormalEquations, model: SparseModel, l2: float, y: FloatArray) -> HuberFit:
+def fit_huber(
+    candidates: Candidates, problem: NormalEquations, model: SparseModel, l2: float, y: FloatArray
+) -> HuberFit:
     """Minimise Huber's loss plus the ridge penalty, starting from the least-squares `model`.
 
     `y` has an entry for each bit, which is NaN outside the training rows. Each iteration solves
@@ -32,7 +35,7 @@ def fit_huber(problem: NormalEquations, model: SparseModel, l2: float, y: FloatA
     design, (columns, weights) = problem.design, model
     all_words = slice(0, len(y) // WORD_BITS)
     row_count, intercept = np.count_nonzero(~np.isnan(y)), float(np.nanmean(y))
-    residuals = y - intercept - compute_linear_predictor(problem, model, all_words)
+    residuals = y - intercept - compute_linear_predictor(candidates, problem, model, all_words)
     delta = HUBER_DELTA_FRACTION * np.nanmean(np.abs(residuals))
     if not delta:
         return HuberFit(weights, intercept)
@@ -44,14 +47,14 @@ def fit_huber(problem: NormalEquations, model: SparseModel, l2: float, y: FloatA
     objective = loss + penalty * weights @ weights / 2
     inverse = fit_ridge(problem, columns, l2).inverse
     for _ in range(MAX_HUBER_ITERATIONS):
-        gradient = multiply_transposed(problem, columns, clipped) - penalty * weights
+        gradient = multiply_transposed(candidates, problem, columns, clipped) - penalty * weights
         step = SparseModel(columns, inverse @ gradient / curvature)
         intercept_step = clipped.sum() / row_count / curvature
         new_weights = weights + step.weights
         if (new_weights * design.signs[columns] < 0).any():
             break
 
-        change = compute_linear_predictor(problem, step, all_words)
+        change = compute_linear_predictor(candidates, problem, step, all_words)
         new_residuals = residuals - intercept_step - change
         loss, _ = _clip_residuals(new_residuals, delta, clipped)
         new_objective = loss + penalty * new_weights @ new_weights / 2
@@ -70,10 +73,10 @@ def fit_huber(problem: NormalEquations, model: SparseModel, l2: float, y: FloatA
 def round_weights(
     problem: NormalEquations, model: SparseModel, l2: float, step: float
 ) -> FloatArray:
-    """Round each rule's weight to `step`, then move one or two by a step while that helps."""
+    """Round each binary rule's weight to `step`, then move one or two by it while that helps."""
     design, (columns, weights) = problem.design, model
     gram = fit_ridge(problem, columns, l2).gram_rows[:, columns]
-    is_rule, signs = design.is_rule[columns], np.sign(weights)
+    is_rule, signs = design.is_rule[columns] & (columns < len(design.bits)), np.sign(weights)
     min_multiples = np.where(design.required_group[columns] > 0, 1, 0)
     multiples = np.maximum(np.abs(weights / step).round(), min_multiples) * signs
 
@@ -82,8 +85,8 @@ def round_weights(
     directions = np.r_[0, np.tile([-1, 1], is_rule.sum())]
     while is_rule.any():
         errors = np.where(is_rule, multiples * step, weights) - weights
-        slopes = (gram @ errors)[indices] * directions
-        costs = 2 * slopes + step * gram[indices, indices] * directions**2
+        gradients = (gram @ errors)[indices] * directions
+        costs = 2 * gradients + step * gram[indices, indices] * directions**2
         is_too_small = (multiples[indices] + directions) * signs[indices] < min_multiples[indices]
         costs[is_too_small & (directions != 0)] = np.inf
 

@@ -11,12 +11,12 @@ from barocard_training.data.diagnostics import warn_training
 from barocard_training.data.folds import assign_folds, compute_out_of_fold_means
 from barocard_training.fitting.finalize import attach_provenance, calibrate
 from barocard_training.fitting.performance import ValidationPredictions
-from barocard_training.numerics.rounding import choose_decimal_places
+from barocard_training.numerics.rounding import choose_decimal_places, compute_tolerance
 from barocard_training.regscore.config import RegScoreConfig
 from barocard_training.regscore.fitter import RuleFitter
+from barocard_training.regscore.rounding import Precision, WeightedRule, build_rounded_card
 from barocard_training.search.candidates import make_candidates
 from barocard_training.search.selection import RuleSelector
-from barocard_training.search.terms import WeightedRule, build_rounded_card
 from barocard_training.search.tuning import (
     RULE_COUNTS,
     FeatureSet,
@@ -51,11 +51,15 @@ class _SquaredLoss(Loss):
         super().__init__()
         self._cohort, self._config, self._constraints = cohort, config, constraints
         self._folds = folds = assign_folds(cohort.y, cohort.groups, config.seed)
-        self._selector = RuleSelector(make_candidates(cohort, config.bins, folds, constraints))
+        self._selector = RuleSelector(
+            make_candidates(cohort, folds, constraints, bins=config.bins, has_slopes=config.slopes)
+        )
         fold_selectors = [self._selector for _ in self._selector.folds]
         if config.bins == "mdlp":  # its cuts are fitted to the target, so each fold fits its own
             fold_selectors = [
-                RuleSelector(make_candidates(cohort, "mdlp", folds, constraints, fold))
+                RuleSelector(
+                    make_candidates(cohort, folds, constraints, bins="mdlp", validation_fold=fold)
+                )
                 for fold in self._selector.folds
             ]
         self._fitter = RuleFitter(self._selector, fold_selectors, cohort.y, config.step)
@@ -105,21 +109,26 @@ class _SquaredLoss(Loss):
         else:
             out_of_fold = self._fitter.predict_out_of_fold(parameters, config.loss)
 
-        conditions = self._selector.candidates.conditions
         rules = [
-            WeightedRule(conditions[column], weight)
+            WeightedRule(self._selector.candidates.rules[column], weight)
             for column, weight in zip(fit.model.columns, fit.model.weights, strict=True)
         ]
         step = config.step or 10.0 ** -choose_decimal_places(cohort.y, out_of_fold)
-        card = build_rounded_card(cohort, rules, fit.intercept, step, self._constraints.required)
+        precision = Precision(step, compute_tolerance(cohort.y, out_of_fold))
+        card = build_rounded_card(
+            cohort, rules, fit.intercept, precision, self._constraints.required
+        )
         self._constraints.check_required(cohort, card.terms)
 
+        fitted = card.estimate(cohort.get_feature_values(card.features))
+        if config.step:  # the folds lack the error of rounding the baseline
+            out_of_fold = out_of_fold + (fitted.mean() - fit.intercept)
         rejected = [self.get_out_of_fold(other) for other in tuning.compared if other != parameters]
         validation = ValidationPredictions(
             cohort,
             out_of_fold,
             compute_out_of_fold_means(cohort.y, self._folds),
-            card.estimate(cohort.get_feature_values(card.features)),
+            fitted,
             "cross-validation",
             [out_of_fold, *rejected],
         )

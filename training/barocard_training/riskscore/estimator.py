@@ -16,12 +16,16 @@ class RiskScore(CardClassifier):
     Parameters
     ----------
     n_rules : int or "auto", default=5
-        The maximum number of rules. A rule is one condition on one feature. "auto" takes the
+        The maximum number of rules. A rule is a condition or a slope. "auto" takes the
         smallest number, up to 20, whose cross-validated AUC is within 0.005 of the best.
     max_points : int, default=5
         Every row of the card has between `-max_points` and `max_points` points.
     l2 : float or "auto", default="auto"
         The ridge penalty λ, in rows as for `RegScore`. "auto" chooses it by cross-validation.
+    slopes : bool, default=True
+        Whether a rule may be a slope: a staircase of whole points. False gives a card of steps.
+    cuts : dict, optional
+        For a number, the only cuts that the card may use, such as ``{"age": [45, 65]}``.
     require, exclude : sequence of str, optional
         Features that must, and that must not, be on the card.
     monotone : dict, optional
@@ -61,7 +65,7 @@ class RiskScore(CardClassifier):
     >>> X["smoker"] = rng.random(4000) < 0.3
     >>> y = rng.logistic(size=4000) < 2 * (X["age"] >= 60) + X["smoker"] - 2
     >>> [(rule.rule, rule.points) for rule in RiskScore(n_rules=2).fit(X, y).card_.rules]
-    [('age ≥ 50', 5.0), ('smoker = true', 3.0)]
+    [('age ≥ 50', 2.0), ('smoker = true', 1.0)]
     """
 
     def __init__(
@@ -70,6 +74,8 @@ class RiskScore(CardClassifier):
         *,
         max_points: int = 5,
         l2: float | str = "auto",
+        slopes: bool = True,
+        cuts: Mapping[str, Sequence[float]] | None = None,
         require: Sequence[str] | None = None,
         exclude: Sequence[str] | None = None,
         monotone: Mapping[str, int] | None = None,
@@ -84,6 +90,8 @@ class RiskScore(CardClassifier):
         self.n_rules = n_rules
         self.max_points = max_points
         self.l2 = l2
+        self.slopes = slopes
+        self.cuts = cuts
         self.require = require
         self.exclude = exclude
         self.monotone = monotone

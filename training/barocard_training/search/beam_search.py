@@ -4,8 +4,7 @@ The objective is equation 1 of "RegScore: Scoring Systems for Regression Tasks".
 model's children by their gradient. Here each model has a partial Cholesky factor (see ridge.py),
 so the exact gain of every child is known. Local search then improves each model of the last beam.
 
-A rule's missingness indicator enters the model with it, and does not count toward k. The first
-steps add one rule of each required feature.
+The first steps add one rule of each required feature. No model has two rules that conflict.
 """
 
 from typing import NamedTuple
@@ -14,19 +13,18 @@ import numpy as np
 
 from barocard_scoring.schema.parsing import FloatArray
 from barocard_training.search.compilation import kernel, subroutine
-from barocard_training.search.gram import IndexArray, NormalEquations, WordArray, compute_gram_row
+from barocard_training.search.gram import IndexArray, NormalEquations, WordArray, get_gram_row
 from barocard_training.search.local_search import run_local_search
 from barocard_training.search.ridge import (
     MIN_NORM,
     MIN_RELATIVE_GAIN,
     MOMENT,
     NORM,
-    compute_gains,
     copy_state,
     fit_ridge,
     hash_column,
     make_initial_state,
-    update_state,
+    project_out,
 )
 
 
@@ -34,7 +32,7 @@ class SparseModel(NamedTuple):
     """The selected columns of the design matrix, and their weights."""
 
     columns: IndexArray
-    """The rules and their indicators, in ascending order."""
+    """In ascending order."""
     weights: FloatArray
 
 
@@ -47,10 +45,9 @@ class _Beam(NamedTuple):
     """Each model's index in the previous beam."""
     added_rules: IndexArray
     states: FloatArray
-    """Shape (width, 4, columns)."""
+    """Shape (width, 3, columns)."""
     factor_indices: IndexArray
-    """Each model's rows of the shared Cholesky factors, of shape (width, 2k)."""
-    factor_counts: IndexArray
+    """Each model's rows of the shared Cholesky factors, of shape (width, k)."""
 
 
 class _Factors(NamedTuple):
@@ -65,32 +62,29 @@ def run_beam_search(problem: NormalEquations, n_rules: int, l2: float, width: in
     """Find a model of at most `n_rules` rules, keeping `width` models at each step."""
     initial_state = make_initial_state(problem, l2)
     column_count = len(problem.norms)
-    max_size = 2 * n_rules  # each rule may bring an indicator
-    beam, next_beam = (_allocate_beam(width, max_size, column_count) for _ in range(2))
+    beam, next_beam = (_allocate_beam(width, n_rules, column_count) for _ in range(2))
     beam.states[0] = initial_state
     factors = _Factors(
-        rows=np.empty((width * max_size, column_count)),
-        columns=np.zeros(width * max_size, np.int64),
+        rows=np.empty((width * n_rules, column_count)), columns=np.zeros(width * n_rules, np.int64)
     )
 
     required_count = int(problem.design.required_group.max())
-    step_count, model_count = _grow_beam(problem, beam, next_beam, factors, n_rules, required_count)
-    last_beam = next_beam if step_count % 2 else beam  # the two buffers alternate
+    size, model_count = _grow_beam(problem, beam, next_beam, factors, n_rules, required_count)
+    last_beam = next_beam if size % 2 else beam  # the two buffers alternate
 
-    models = factors.columns[last_beam.factor_indices[:model_count]]
-    columns = run_local_search(problem, initial_state, models, last_beam.factor_counts, l2)
+    models = factors.columns.take(last_beam.factor_indices[:model_count, :size])
+    columns = np.sort(run_local_search(problem, initial_state, models, l2))
     return SparseModel(columns, fit_ridge(problem, columns, l2).weights)
 
 
-def _allocate_beam(width: int, max_size: int, column_count: int) -> _Beam:
+def _allocate_beam(width: int, n_rules: int, column_count: int) -> _Beam:
     return _Beam(
         explained=np.zeros(width),
         hashes=np.zeros(width, np.uint64),
         parents=np.zeros(width, np.int64),
         added_rules=np.zeros(width, np.int64),
-        states=np.empty((width, 4, column_count)),
-        factor_indices=np.zeros((width, max_size), np.int64),
-        factor_counts=np.zeros(width, np.int64),
+        states=np.empty((width, 3, column_count)),
+        factor_indices=np.zeros((width, n_rules), np.int64),
     )
 
 
@@ -104,7 +98,7 @@ def _grow_beam(
     required_count: int,
 ) -> tuple[int, int]:
     """Add one rule per step. Return the number of steps, and of models in the last beam."""
-    model_count, factor_count = 1, 0
+    model_count = 1
     for step in range(n_rules):
         required_group = step + 1 if step < required_count else 0
         child_count = _select_children(problem, beam, model_count, required_group, children)
@@ -112,7 +106,7 @@ def _grow_beam(
             return step, model_count
 
         for child in range(child_count):
-            factor_count = _build_child(problem, beam, children, child, factors, factor_count)
+            _build_child(problem, beam, children, child, factors, step)
         beam, children, model_count = children, beam, child_count
     return n_rules, model_count
 
@@ -126,14 +120,15 @@ def _select_children(
     parents, added_rules = children.parents, children.added_rules
     groups, width = problem.design.required_group, len(explained)
     gains = np.empty(len(groups))
-    for rule in range(len(gains)):
-        gains[rule] = 0.0
     for slot in range(width):
         explained[slot], hashes[slot] = 0.0, 0
 
     child_count = 0
     for parent in range(model_count):
-        compute_gains(problem.design.runs, beam.states[parent], gains)
+        state = beam.states[parent]
+        for rule in range(len(gains)):
+            norm, moment = state[NORM, rule], state[MOMENT, rule]
+            gains[rule] = moment * moment / norm if norm > state[MIN_NORM, rule] else 0.0
         parent_explained = beam.explained[parent]
         min_gain = MIN_RELATIVE_GAIN * parent_explained
         min_gain = max(min_gain, explained[width - 1] - parent_explained)
@@ -163,39 +158,29 @@ def _select_children(
 
 @subroutine
 def _build_child(
-    problem: NormalEquations,
-    beam: _Beam,
-    children: _Beam,
-    child: int,
-    factors: _Factors,
-    factor_count: int,
-) -> int:
-    """Extend the parent's state and factor with the child's rule. Return the new `factor_count`."""
+    problem: NormalEquations, beam: _Beam, children: _Beam, child: int, factors: _Factors, size: int
+) -> None:
+    """Extend the state and factor of the child's parent, which has `size` rules, with its rule."""
     parent, rule = children.parents[child], children.added_rules[child]
     state, factor_indices = children.states[child], children.factor_indices[child]
     copy_state(beam.states[parent], state)
-    size = beam.factor_counts[parent]
+    factor_index = size * len(beam.explained) + child
+    factors.columns[factor_index], factor_indices[size] = rule, factor_index
+
+    row, gram_row = factors.rows[factor_index], get_gram_row(problem, rule)
+    for j in range(len(row)):
+        row[j] = gram_row[j]
     for i in range(size):
-        factor_indices[i] = beam.factor_indices[parent, i]
-
-    for column in (problem.design.indicator_column[rule], rule):
-        if state[NORM, column] <= state[MIN_NORM, column]:
-            continue
-        row = factors.rows[factor_count]
-        compute_gram_row(problem, column, row)
-        for i in range(size):
-            earlier_row = factors.rows[factor_indices[i]]
-            coefficient = earlier_row[column]
-            for j in range(len(row)):
-                row[j] -= coefficient * earlier_row[j]
-        scale = 1 / np.sqrt(state[NORM, column])
+        earlier = factor_indices[i] = beam.factor_indices[parent, i]
+        coefficient = factors.rows[earlier, rule]
         for j in range(len(row)):
-            row[j] *= scale
+            row[j] -= coefficient * factors.rows[earlier, j]
+    scale = 1 / np.sqrt(state[NORM, rule])
+    for j in range(len(row)):
+        row[j] *= scale
+    project_out(state, row, row, state[MOMENT, rule] * scale)
 
-        update_state(problem.design.runs, state, row, row, state[MOMENT, column] * scale, -1.0)
-        state[MIN_NORM, column] = np.inf
-        factors.columns[factor_count], factor_indices[size] = column, factor_count
-        size += 1
-        factor_count += 1
-    children.factor_counts[child] = size
-    return factor_count
+    design = problem.design
+    state[MIN_NORM, rule] = np.inf
+    for i in range(design.conflict_offsets[rule], design.conflict_offsets[rule + 1]):
+        state[MIN_NORM, design.conflicts[i]] = np.inf

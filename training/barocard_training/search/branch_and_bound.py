@@ -16,8 +16,8 @@ from barocard_scoring.errors import ModelError
 from barocard_scoring.schema.parsing import FloatArray
 from barocard_scoring.utils.progress import track_progress
 from barocard_training.search.compilation import inline_subroutine, kernel, subroutine
-from barocard_training.search.gram import IndexArray, NormalEquations, compute_gram_row
-from barocard_training.search.ridge import COLLINEARITY_TOLERANCE, CROSS, MOMENT, NORM, fit_ridge
+from barocard_training.search.gram import IndexArray, NormalEquations, get_gram_row
+from barocard_training.search.ridge import COLLINEARITY_TOLERANCE, MOMENT, NORM, fit_ridge
 
 MAX_COLUMNS = 8000
 RELATIVE_TOLERANCE = 1e-9  # as a fraction of the total sum of squares
@@ -37,14 +37,13 @@ class ExactSolution(NamedTuple):
 
 
 class _OrderedGram(NamedTuple):
-    """The normal equations in search order: the rules, the indicators, then an empty column."""
+    """The normal equations in search order: the rules, then an empty column."""
 
     design_columns: IndexArray
     """Each column's index in the design matrix."""
     gram: FloatArray
     moments: FloatArray
     min_norms: FloatArray
-    indicator_column: IndexArray
     required_group: IndexArray
     signs: FloatArray
     rule_count: int
@@ -62,11 +61,10 @@ class _SearchState(NamedTuple):
     """The current depth, in an array of one element so that the kernel can update it."""
     next_rules: IndexArray
     """The rule that each depth tries next."""
-    model_sizes: IndexArray
     columns: IndexArray
     factors: FloatArray
     states: FloatArray
-    """The NORM, MOMENT and CROSS rows of ridge.py, at each depth."""
+    """The NORM and MOMENT rows of ridge.py, at each depth."""
     explained: FloatArray
     overlaps: FloatArray
     """[(d, e), j]: the part of the product of rules d and e that the columns from j on explain."""
@@ -143,8 +141,7 @@ def _order_columns(problem: NormalEquations, l2: float, deadline: float) -> _Ord
     """Run a Cholesky decomposition that pivots on the least gain. Return None on a timeout."""
     design = problem.design
     rules = np.flatnonzero(design.is_rule & (problem.norms > 0))
-    indicators = np.setdiff1d(design.indicator_column[rules], [0])
-    columns = np.r_[0, indicators, rules]
+    columns = np.r_[0, rules]
     size = len(columns)
     if size > MAX_COLUMNS:
         raise ModelError(
@@ -156,17 +153,16 @@ def _order_columns(problem: NormalEquations, l2: float, deadline: float) -> _Ord
     target_loadings, pivots = np.zeros(size), np.empty(size, np.int64)
     norms, moments = problem.norms[columns] + l2, problem.moments[columns]
     min_norms = np.r_[np.inf, COLLINEARITY_TOLERANCE * (problem.norms[columns[1:]] + 1)]
-    gram_row, is_pivoted = np.empty(len(problem.norms)), np.zeros(size, bool)
+    is_pivoted = np.zeros(size, bool)
     for step in range(size):
         if monotonic() > deadline:
             return None
         gains = (norms > min_norms) * moments**2 / np.maximum(norms, COLLINEARITY_TOLERANCE)
         gains[is_pivoted] = np.inf
-        pivot = step if step <= len(indicators) else int(gains.argmin())
+        pivot = int(gains.argmin()) if step else 0
         pivots[step], is_pivoted[pivot] = pivot, True
 
-        compute_gram_row(problem, columns[pivot], gram_row)
-        gram[pivot] = gram_row[columns]
+        gram[pivot] = get_gram_row(problem, columns[pivot])[columns]
         gram[pivot, pivot] += l2
         if norms[pivot] > min_norms[pivot]:
             root = np.sqrt(norms[pivot])
@@ -177,14 +173,11 @@ def _order_columns(problem: NormalEquations, l2: float, deadline: float) -> _Ord
 
     order = pivots[::-1]
     design_columns = columns[order]
-    ordered_index = np.empty(len(problem.norms), np.int64)
-    ordered_index[design_columns] = np.arange(size)
     return _OrderedGram(
         design_columns=design_columns,
         gram=gram[np.ix_(order, order)],
         moments=problem.moments[design_columns],
         min_norms=min_norms[order],
-        indicator_column=ordered_index[design.indicator_column[design_columns]],
         required_group=design.required_group[design_columns],
         signs=design.signs[design_columns],
         rule_count=len(rules),
@@ -196,19 +189,18 @@ def _order_columns(problem: NormalEquations, l2: float, deadline: float) -> _Ord
 
 def _make_search_state(ordered: _OrderedGram, n_rules: int, explained: float) -> _SearchState:
     size = len(ordered.moments)
-    states = np.zeros((n_rules + 1, 3, size))
+    states = np.zeros((n_rules + 1, 2, size))
     states[0, NORM] = ordered.gram.diagonal()
     states[0, MOMENT] = ordered.moments
     return _SearchState(
         depth=np.zeros(1, np.int64),
         next_rules=np.zeros(n_rules, np.int64),
-        model_sizes=np.zeros(n_rules + 1, np.int64),
-        columns=np.full(2 * n_rules, -1),
-        factors=np.zeros((2 * n_rules, size)),
+        columns=np.full(n_rules, -1),
+        factors=np.zeros((n_rules, size)),
         states=states,
         explained=np.zeros(n_rules + 1),
         overlaps=np.zeros((n_rules * (n_rules + 3) // 2, size)),
-        best_columns=np.full(2 * n_rules, -1),
+        best_columns=np.full(n_rules, -1),
         best_explained=np.array([explained]),
     )
 
@@ -221,14 +213,13 @@ def _resume_search(
     next_rules, best_explained = search.next_rules, search.best_explained
     depth, last_depth = search.depth[0], len(next_rules) - 1
     scratch = np.empty((last_depth + 2, last_depth + 2))
-    has_indicators = ordered.rule_count + 1 < len(ordered.moments)
     while depth >= 0 and budget > 0:
         rule = next_rules[depth]
         min_explained = max(threshold, best_explained[0] + tolerance)
         budget -= (len(ordered.moments) - rule + depth * depth) * (depth + 1) + 100
         if depth == last_depth:  # the last rule needs no bound, since its exact gain is known
             min_gain = min_explained - search.explained[depth]
-            rule = _find_next_rule(ordered, search.states[depth], rule, min_gain, has_indicators)
+            rule = _find_next_rule(ordered, search.states[depth], rule, min_gain)
         if rule >= ordered.rule_count or (
             depth < last_depth
             and _compute_bound(ordered, search, depth, rule, scratch) <= min_explained
@@ -237,7 +228,7 @@ def _resume_search(
             continue
 
         next_rules[depth] = rule + 1
-        if not _push_rule(ordered, search, depth, rule, has_indicators):
+        if not _push_rule(ordered, search, depth, rule):
             continue
         if search.explained[depth + 1] > best_explained[0] + tolerance:
             _update_incumbent(ordered, search, depth + 1)
@@ -251,70 +242,44 @@ def _resume_search(
 
 
 @inline_subroutine
-def _push_rule(
-    ordered: _OrderedGram, search: _SearchState, depth: int, rule: int, has_indicators: bool
-) -> bool:
+def _push_rule(ordered: _OrderedGram, search: _SearchState, depth: int, rule: int) -> bool:
     """Fill row `depth + 1` of the stack. Return False if `rule` is collinear with the model."""
-    states, factors, size = search.states, search.factors, search.model_sizes[depth]
+    states, factors = search.states, search.factors
     start, end = np.uint64(rule), np.uint64(len(ordered.moments))
-    source, explained, is_independent = depth, search.explained[depth], False
-    for column in (ordered.indicator_column[rule], rule):
-        norm = states[source, NORM, column]
-        is_independent = norm > ordered.min_norms[column]
-        if not is_independent:
-            continue
+    if states[depth, NORM, rule] <= ordered.min_norms[rule]:
+        return False
 
-        scale = 1 / np.sqrt(norm)
-        target_loading = states[source, MOMENT, column] * scale
+    scale = 1 / np.sqrt(states[depth, NORM, rule])
+    target_loading = states[depth, MOMENT, rule] * scale
+    for j in range(start, end):
+        factors[depth, j] = ordered.gram[rule, j] * scale
+    for earlier in range(depth):
+        coefficient = factors[earlier, rule] * scale
         for j in range(start, end):
-            factors[size, j] = ordered.gram[column, j] * scale
-        for earlier in range(size):
-            coefficient = factors[earlier, column] * scale
-            for j in range(start, end):
-                factors[size, j] -= coefficient * factors[earlier, j]
+            factors[depth, j] -= coefficient * factors[earlier, j]
 
-        for j in range(start, end):
-            states[depth + 1, NORM, j] = states[source, NORM, j] - factors[size, j] ** 2
-        for j in range(start, end):
-            moment_change = factors[size, j] * target_loading
-            states[depth + 1, MOMENT, j] = states[source, MOMENT, j] - moment_change
-        if has_indicators:
-            for j in range(start, end):
-                cross_change = factors[size, j] * factors[size, ordered.indicator_column[j]]
-                states[depth + 1, CROSS, j] = states[source, CROSS, j] - cross_change
-        states[depth + 1, NORM, column] = 0
-
-        search.columns[size] = column
-        source = depth + 1
-        size += 1
-        explained += target_loading * target_loading
-    search.model_sizes[depth + 1], search.explained[depth + 1] = size, explained
-    return is_independent
+    for j in range(start, end):
+        states[depth + 1, NORM, j] = states[depth, NORM, j] - factors[depth, j] ** 2
+    for j in range(start, end):
+        moment_change = factors[depth, j] * target_loading
+        states[depth + 1, MOMENT, j] = states[depth, MOMENT, j] - moment_change
+    search.columns[depth] = rule
+    search.explained[depth + 1] = search.explained[depth] + target_loading * target_loading
+    return True
 
 
 @inline_subroutine
-def _find_next_rule(
-    ordered: _OrderedGram, state: FloatArray, start: int, min_gain: float, has_indicators: bool
-) -> int:
+def _find_next_rule(ordered: _OrderedGram, state: FloatArray, start: int, min_gain: float) -> int:
     """Return the first rule from `start` on whose gain exceeds `min_gain`, or `rule_count`."""
     min_norms = ordered.min_norms
-    if not has_indicators:  # there is rarely such a rule, and counting vectorises
-        count = 0
-        for j in range(np.uint64(start), np.uint64(ordered.rule_count)):
-            exceeds = state[MOMENT, j] ** 2 > min_gain * state[NORM, j]
-            count += exceeds & (state[NORM, j] > min_norms[j])
-        if not count:
-            return ordered.rule_count
-
-    for j in range(start, ordered.rule_count):
-        indicator = ordered.indicator_column[j]
-        is_new = state[NORM, indicator] > min_norms[indicator]
-        inverse_norm = 1 / state[NORM, indicator] if is_new else 0.0
-        indicator_gain = state[MOMENT, indicator] ** 2 * inverse_norm
-        norm = state[NORM, j] - state[CROSS, j] ** 2 * inverse_norm
-        moment = state[MOMENT, j] - state[CROSS, j] * state[MOMENT, indicator] * inverse_norm
-        if norm > min_norms[j] and moment**2 > (min_gain - indicator_gain) * norm:
-            return j
+    count = 0  # there is rarely such a rule, and counting vectorizes
+    for j in range(np.uint64(start), np.uint64(ordered.rule_count)):
+        exceeds = state[MOMENT, j] ** 2 > min_gain * state[NORM, j]
+        count += exceeds & (state[NORM, j] > min_norms[j])
+    if count:
+        for j in range(start, ordered.rule_count):
+            if state[NORM, j] > min_norms[j] and state[MOMENT, j] ** 2 > min_gain * state[NORM, j]:
+                return j
     return ordered.rule_count
 
 
@@ -364,7 +329,7 @@ def _compute_bound(
 @subroutine
 def _update_incumbent(ordered: _OrderedGram, search: _SearchState, depth: int) -> None:
     """Make the stack's model the incumbent, if it has the required features and signs."""
-    columns = search.columns[: search.model_sizes[depth]]
+    columns = search.columns[:depth]
     for group in range(1, ordered.required_group.max() + 1):
         if group not in ordered.required_group[columns]:
             return

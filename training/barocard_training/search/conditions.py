@@ -17,17 +17,15 @@ MIN_F_STATISTIC = 10
 
 
 class Condition(NamedTuple):
-    """low ≤ value < high, or membership of `levels`. It is false for a missing value."""
+    """low ≤ value < high, or membership of `levels`. It is false for a missing value.
+
+    Without bounds or levels, it only indicates that the value is known.
+    """
 
     feature: int
     low: float = -inf
     high: float = inf
     levels: tuple[int, ...] = ()
-
-    @property
-    def is_rule(self) -> bool:
-        """False for the unbounded condition, which only indicates that the value is not missing."""
-        return self != Condition(self.feature)
 
     def evaluate(self, values: FloatArray) -> NDArray[np.bool_]:
         """Return the mask of the encoded `values` for which the condition is true."""
@@ -35,6 +33,11 @@ class Condition(NamedTuple):
             return np.isin(values, self.levels)
         is_above = values >= self.low
         return is_above if self.high == inf else is_above & (values < self.high)
+
+
+def get_min_support(row_count: int) -> int:
+    """Return the number of rows that a learned rule needs on each side."""
+    return min(MIN_SUPPORT, max(1, row_count // 20))
 
 
 def generate_conditions(
@@ -46,7 +49,7 @@ def generate_conditions(
     """
     values = cohort.values[feature_index]
     is_category = cohort.features[feature_index].type == "category"
-    min_support = min(MIN_SUPPORT, max(1, len(values) // 20)) if bins == "learned" else 1
+    min_support = get_min_support(len(values)) if bins == "learned" else 1
     if values.dtype == np.int8 and is_category:  # a complete boolean column has one rule
         true_count = np.count_nonzero(values)
         has_support = min(true_count, len(values) - true_count) >= min_support

@@ -19,11 +19,11 @@ from barocard_training.constraints import FeatureConstraints
 from barocard_training.data.cohort import Cohort
 from barocard_training.search.beam_search import SparseModel
 from barocard_training.search.candidates import PADDING, make_candidates
-from barocard_training.search.gram import WORD_BITS, IndexArray, NormalEquations, group_rows
+from barocard_training.search.gram import WORD_BITS, IndexArray, NormalEquations
 from barocard_training.search.integer_points import round_points
-from barocard_training.search.layout import CardLayout
+from barocard_training.search.layout import CardLayout, FittedColumn, RoundedSlope
 from barocard_training.search.likelihood import Likelihood
-from barocard_training.search.products import compute_linear_predictor
+from barocard_training.search.products import build_matrix, compute_linear_predictor
 from barocard_training.search.selection import (
     BEAM_WIDTH,
     CROSS_VALIDATION_BEAM_WIDTH,
@@ -31,10 +31,13 @@ from barocard_training.search.selection import (
     exclude_columns,
     select_rules,
 )
+from barocard_training.search.slopes import Slope
 from barocard_training.search.tuning import RULE_COUNTS, FeatureSet, Hyperparameters, Loss, tune
+from barocard_training.search.unknown_rows import add_unknown_rows, clip_unknown_rows
 
 MAX_AUTO_RULES = 20
-PENALTIES_PER_RULE = (2.5, 0.5)
+PENALTIES_PER_RULE = (15.0, 3.0)
+PENALTIES_PER_STEP = (2.5, 0.5)  # without slopes, whose columns are larger
 
 
 class LikelihoodFit(NamedTuple):
@@ -45,6 +48,8 @@ class LikelihoodFit(NamedTuple):
     coefficients: FloatArray
     """The likelihood's own parameters, followed by the weight of each of `columns`."""
     hessian: FloatArray
+    staircases: Sequence[RoundedSlope] = ()
+    """After rounding, what replaces the slopes, with increments of the linear predictor."""
 
     @property
     def weights(self) -> FloatArray:
@@ -105,17 +110,21 @@ class PocketScoreLoss(Loss):
         self._cohort = replace(cohort, y=likelihood.response)
         self._likelihood, self._folds = likelihood, folds
         self._config, self._constraints = config, constraints
-        self.selector = RuleSelector(make_candidates(self._cohort, "learned", folds, constraints))
+        self.candidates = make_candidates(
+            self._cohort, folds, constraints, has_slopes=config.slopes, is_pocket_score=True
+        )
+        self._selector = RuleSelector(self.candidates)
         self.get_fit = cache(self._fit)
 
     def predict_out_of_fold(self, parameters: Hyperparameters) -> FloatArray:
-        return self._predict([self.get_fit(parameters, fold) for fold in self.selector.folds])
+        return self._predict([self.get_fit(parameters, fold) for fold in self._selector.folds])
 
     def select_features(self, parameters: Hyperparameters) -> FeatureSet:
-        return self.selector.get_features(self.get_fit(parameters, None).columns)
+        return self._selector.get_features(self.get_fit(parameters, None).columns)
 
     def list_penalties(self, n_rules: int) -> list[float]:
-        return [n_rules * penalty for penalty in PENALTIES_PER_RULE]
+        penalties = PENALTIES_PER_RULE if self._config.slopes else PENALTIES_PER_STEP
+        return [n_rules * penalty for penalty in penalties]
 
     def list_sizes(self) -> list[int]:
         if self._config.n_rules:
@@ -147,7 +156,7 @@ class PocketScoreLoss(Loss):
         provenance: dict[str, Any],
     ) -> FittedScore:
         """Round the fit of `parameters`, and those of its folds, whose predictions measure it."""
-        fold_fits = [self.get_fit(parameters, fold) for fold in self.selector.folds]
+        fold_fits = [self.get_fit(parameters, fold) for fold in self._selector.folds]
         out_of_fold = self._predict(
             [self._round(fit).fit if len(fit.columns) else fit for fit in fold_fits]
         )
@@ -165,55 +174,68 @@ class PocketScoreLoss(Loss):
 
     def _fit(self, parameters: Hyperparameters, fold: int | None) -> LikelihoodFit:
         """Select rules and fit real-valued weights, without the rows of `fold`."""
-        row_indices = self.selector.candidates.row_indices
+        row_indices = self.candidates.row_indices
         train_mask = row_indices != PADDING
         if fold is not None:
-            words = self.selector.get_fold_words(fold)
+            words = self._selector.get_fold_words(fold)
             train_mask[WORD_BITS * words.start : WORD_BITS * words.stop] = False
 
-        problem = self.selector.get_problem(fold, parameters.excluded)
+        problem = self._selector.get_problem(fold, parameters.excluded)
         width = BEAM_WIDTH if fold is None else CROSS_VALIDATION_BEAM_WIDTH
         while True:
-            columns, start = select_rules(problem, parameters.n_rules, parameters.l2, width)
-            design = group_rows(problem, columns, train_mask)
+            model = select_rules(problem, parameters.n_rules, parameters.l2, width)
+            columns, start = add_unknown_rows(self.candidates, problem, model, parameters.l2)
+            design = build_matrix(self.candidates, problem, columns, train_mask)
             optimum = self._likelihood.fit(design, row_indices[train_mask], parameters.l2, start)
             fit = LikelihoodFit(problem, columns, *optimum)
             has_wrong_sign = fit.weights * problem.design.signs[columns] < 0
             if not has_wrong_sign.any():
+                model = SparseModel(columns, fit.weights)
+                fit.weights[:] = clip_unknown_rows(self.candidates, problem, model)
                 return fit
             problem = exclude_columns(problem, columns[has_wrong_sign])
 
     def _round(self, fit: LikelihoodFit) -> RoundedFit:
         """Round the weights of a fit that has at least one rule."""
-        conditions = [self.selector.candidates.conditions[column] for column in fit.columns]
-        layout = CardLayout(
-            self._cohort,
-            conditions,
-            fit.problem.means[fit.columns],
-            fit.weights,
-            self._constraints,
-            self._config.max_points,
-        )
+        free_count = len(fit.coefficients) - len(fit.columns)
+        curvatures = fit.hessian.diagonal()[free_count:]
+        columns = [
+            FittedColumn(
+                self.candidates.rules[column], fit.problem.means[column], weight, curvature
+            )
+            for column, weight, curvature in zip(fit.columns, fit.weights, curvatures, strict=True)
+        ]
+        layout = CardLayout(self._cohort, columns, self._constraints, self._config.max_points)
 
         # With the intercept and any redundant weight left free, the loss is quadratic in the rows.
-        free_count = len(fit.coefficients) - len(fit.columns)
         row_map = np.pad(layout.row_weights, ((0, 0), (free_count, 0)))
         covariances = np.linalg.solve(fit.hessian, row_map.T)
         row_hessian = np.linalg.inv(row_map @ covariances)
         row_log_odds = row_map @ fit.coefficients
-        points, log_odds_per_point = round_points(row_log_odds, row_hessian, layout.constraints)
+        points, scale = round_points(row_log_odds, row_hessian, layout.constraints, layout.effects)
 
-        rounding_errors = points * log_odds_per_point - row_log_odds
-        coefficients = fit.coefficients + covariances @ (row_hessian @ rounding_errors)
-        return RoundedFit(
-            layout, points, log_odds_per_point, fit._replace(coefficients=coefficients)
+        rounding_errors = layout.effects.look_up(points)[0] * scale - row_log_odds
+        rounded = fit._replace(
+            coefficients=fit.coefficients + covariances @ (row_hessian @ rounding_errors),
+            staircases=[
+                slope._replace(increment=slope.increment * scale)
+                for slope in layout.list_slopes(points)
+            ],
         )
+        rounded.weights[[isinstance(column.rule, Slope) for column in columns]] = 0
+        return RoundedFit(layout, points, scale, rounded)
 
     def _predict(self, fold_fits: Sequence[LikelihoodFit]) -> FloatArray:
         """Return each row's linear predictor, from one fit for each fold."""
         predictions = []
         for fold, fit in enumerate(fold_fits):
-            model, words = SparseModel(fit.columns, fit.weights), self.selector.get_fold_words(fold)
-            intercept = self._likelihood.get_intercept(fit.coefficients)
-            predictions.append(intercept + compute_linear_predictor(fit.problem, model, words))
-        return self.selector.to_row_order(np.concatenate(predictions))
+            model, words = (
+                SparseModel(fit.columns, fit.weights),
+                self._selector.get_fold_words(fold),
+            )
+            predictor = compute_linear_predictor(self.candidates, fit.problem, model, words)
+            for slope, staircase, increment in fit.staircases:
+                values = self._cohort.values[slope.feature].take(self.candidates.get_rows(words))
+                predictor += increment * staircase.count_steps(values)
+            predictions.append(self._likelihood.get_intercept(fit.coefficients) + predictor)
+        return self._selector.to_row_order(np.concatenate(predictions))

@@ -1,37 +1,106 @@
-"""Multiply a few columns of the packed design matrix by a vector."""
+"""Evaluate a few columns of the design matrix on its rows. Here a slope has its exact values."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from barocard_scoring.schema.parsing import FloatArray
 from barocard_training.search.beam_search import SparseModel
+from barocard_training.search.candidates import Candidates
 from barocard_training.search.compilation import kernel
-from barocard_training.search.gram import WORD_BITS, IndexArray, NormalEquations, WordArray
+from barocard_training.search.gram import (
+    WORD_BITS,
+    IndexArray,
+    NormalEquations,
+    RowPatterns,
+    WordArray,
+)
 
 
 def compute_linear_predictor(
-    problem: NormalEquations, model: SparseModel, words: slice
+    candidates: Candidates,
+    problem: NormalEquations,
+    model: SparseModel,
+    words: slice,
+    step: float | None = None,
 ) -> FloatArray:
-    """Return Xβ for each bit of `words`."""
-    design, (columns, weights) = problem.design, model
-    raw_columns = np.r_[columns, design.known_column[columns]]
-    raw_weights = np.r_[weights, -weights * problem.means[columns]]
+    """Return Xβ for each bit of `words`. With a `step`, each slope's points are rounded to it."""
+    design, is_slope = problem.design, model.columns >= len(problem.design.bits)
+    columns, weights = model.columns[~is_slope], model.weights[~is_slope]
+    raw_columns = np.concatenate([columns, design.known_column[columns]])
+    raw_weights = np.concatenate([weights, -weights * problem.means[columns]])
     sums = np.zeros((words.stop - words.start, WORD_BITS))
     _add_weighted_columns(design.bits, raw_columns, raw_weights, words.start, sums)
-    return sums.ravel()
+
+    predictor, rows = sums.ravel(), candidates.get_rows(words)
+    for column, weight in zip(model.columns[is_slope], model.weights[is_slope], strict=True):
+        points = weight * _center_slope(candidates, problem, column, rows)
+        if step:  # as on a card, from the end with the fewest points
+            ends = candidates.rules[column].evaluate(np.array([-np.inf, np.inf]))
+            lowest = (weight * (ends - problem.means[column])).min()
+            points = lowest + ((points - lowest) / step).round() * step
+        predictor += points
+    return predictor
 
 
 def multiply_transposed(
-    problem: NormalEquations, columns: IndexArray, values: FloatArray
+    candidates: Candidates, problem: NormalEquations, columns: IndexArray, values: FloatArray
 ) -> FloatArray:
-    """Return Xᵀ · values for `columns`. `values` has an entry for each bit."""
-    raw_columns = np.r_[columns, problem.design.known_column[columns]]
+    """Return Xᵀ · values for `columns`. `values` has an entry for each bit, and 0 for padding."""
+    design, is_slope = problem.design, columns >= len(problem.design.bits)
+    binary_columns = columns[~is_slope]
+    raw_columns = np.concatenate([binary_columns, design.known_column[binary_columns]])
     sums_by_bit = np.zeros((len(raw_columns), WORD_BITS))
-    _add_selected_values(
-        problem.design.bits, raw_columns, values.reshape(-1, WORD_BITS), sums_by_bit
-    )
-    rule_sums, known_sums = sums_by_bit.sum(axis=1).reshape(2, -1)
-    products: FloatArray = rule_sums - problem.means[columns] * known_sums
+    _add_selected_values(design.bits, raw_columns, values.reshape(-1, WORD_BITS), sums_by_bit)
+    rule_sums, known_sums = sums_by_bit.sum(axis=1).reshape(2, len(binary_columns))
+
+    products = np.empty(len(columns))
+    products[~is_slope] = rule_sums - problem.means[binary_columns] * known_sums
+    for i in np.flatnonzero(is_slope):
+        products[i] = (
+            _center_slope(candidates, problem, columns[i], candidates.row_indices) @ values
+        )
     return products
+
+
+def build_matrix(
+    candidates: Candidates,
+    problem: NormalEquations,
+    columns: IndexArray,
+    bit_mask: NDArray[np.bool_],
+) -> RowPatterns:
+    """Return `columns` in the rows of `bit_mask`. Without a slope, equal rows are merged."""
+    design, is_slope = problem.design, columns >= len(problem.design.bits)
+    binary_columns, rows = columns[~is_slope], candidates.row_indices[bit_mask]
+    raw_bytes = design.bits[np.append(binary_columns, design.known_column[binary_columns])]
+    raw_values = np.unpackbits(raw_bytes.view(np.uint8), axis=1, bitorder="little")
+    raw_values = raw_values.compress(bit_mask, axis=1)
+
+    row_patterns = np.arange(len(rows))
+    if not is_slope.any():
+        keys = np.zeros(len(rows), np.uint64)
+        for raw_column in raw_values:
+            keys = keys * np.uint64(0x9E3779B97F4A7C15) + raw_column  # a polynomial hash
+        _, first_rows, row_patterns = np.unique(keys, return_index=True, return_inverse=True)
+        raw_values = raw_values[:, first_rows]
+
+    values = np.empty((len(columns), raw_values.shape[1]))
+    is_true, is_known = np.split(raw_values, 2)
+    values[~is_slope] = is_true - problem.means[binary_columns, None] * is_known
+    for i in np.flatnonzero(is_slope):
+        values[i] = _center_slope(candidates, problem, columns[i], rows)
+    return RowPatterns(values.T, row_patterns)
+
+
+def _center_slope(
+    candidates: Candidates, problem: NormalEquations, column: int, rows: IndexArray
+) -> FloatArray:
+    """Return the slope of `column` minus its mean in the cohort's `rows`, and 0 where missing."""
+    slope = candidates.rules[column]
+    values = candidates.cohort.values[slope.feature].take(rows)
+    centered: FloatArray = slope.evaluate(values) - problem.means[column]
+    if problem.design.known_column[column]:
+        centered[np.isnan(values)] = 0
+    return centered
 
 
 @kernel

@@ -1,10 +1,9 @@
 """Ridge regression on a few columns, and the rank-one updates that the searches share.
 
-A model's *state* has shape (4, columns). With the model's columns projected out, its rows are:
+A model's *state* has shape (3, columns). With the model's columns projected out, its rows are:
 
 - NORM: x_j · x_j + λ
 - MOMENT: x_j · y
-- CROSS: the inner product of x_j with its indicator column
 - MIN_NORM: the norm at or below which column j is collinear with the model
 
 Adding column j to the model then lowers the objective by MOMENT² / NORM, its *gain*.
@@ -16,16 +15,9 @@ import numpy as np
 
 from barocard_scoring.schema.parsing import FloatArray
 from barocard_training.search.compilation import kernel, subroutine
-from barocard_training.search.gram import (
-    RUN_END,
-    RUN_INDICATOR,
-    RUN_START,
-    IndexArray,
-    NormalEquations,
-    compute_gram_row,
-)
+from barocard_training.search.gram import IndexArray, NormalEquations, get_gram_row
 
-NORM, MOMENT, CROSS, MIN_NORM = range(4)
+NORM, MOMENT, MIN_NORM = range(3)
 
 COLLINEARITY_TOLERANCE = 1e-7
 MIN_RELATIVE_GAIN = 1e-10  # as a fraction of the explained sum of squares
@@ -50,7 +42,9 @@ def fit_ridge(problem: NormalEquations, columns: IndexArray, l2: float) -> Ridge
     gram_rows = np.empty((size, len(problem.norms)))
     inverse = np.empty((size, size))
     for i in range(size):
-        compute_gram_row(problem, columns[i], gram_rows[i])
+        gram_row = get_gram_row(problem, columns[i])
+        for j in range(len(gram_row)):
+            gram_rows[i, j] = gram_row[j]
         gram_rows[i, columns[i]] += l2
         for j in range(size):
             inverse[i, j] = gram_rows[i, columns[j]]
@@ -87,53 +81,21 @@ def invert_in_place(matrix: FloatArray) -> None:
 
 
 def make_initial_state(problem: NormalEquations, l2: float) -> FloatArray:
-    """Build the state of the empty model. A column of norm 0 can never be added to it."""
+    """Build the state of the empty model. Only a rule whose norm is above 0 can be added to it."""
     norms = problem.norms
-    state = np.zeros((4, len(norms)))  # each rule is initially orthogonal to its indicator
-    state[NORM] = norms + l2
-    state[MOMENT] = problem.moments
-    state[MIN_NORM] = np.where(norms > 0, COLLINEARITY_TOLERANCE * (norms + 1), np.inf)
-    return state
+    is_eligible = problem.design.is_rule & (norms > COLLINEARITY_TOLERANCE)
+    min_norms = np.where(is_eligible, COLLINEARITY_TOLERANCE * (norms + 1), np.inf)
+    return np.array([norms + l2, problem.moments, min_norms])
 
 
 @subroutine
-def compute_gains(runs: IndexArray, state: FloatArray, gains: FloatArray) -> None:
-    """Fill `gains` with each rule's gain, including its indicator's if the model lacks that."""
-    for run in range(len(runs)):
-        indicator = runs[run, RUN_INDICATOR]
-        is_new = state[NORM, indicator] > state[MIN_NORM, indicator]
-        inverse_norm = 1 / state[NORM, indicator] if is_new else 0.0
-        indicator_weight = state[MOMENT, indicator] * inverse_norm
-        indicator_gain = state[MOMENT, indicator] * indicator_weight
-        for j in range(np.uint64(runs[run, RUN_START]), np.uint64(runs[run, RUN_END])):
-            norm = state[NORM, j] - state[CROSS, j] * state[CROSS, j] * inverse_norm
-            moment = state[MOMENT, j] - state[CROSS, j] * indicator_weight
-            gain = indicator_gain + moment * moment / norm
-            gains[j] = gain if norm > state[MIN_NORM, j] else 0.0
-
-
-@subroutine
-def update_state(
-    runs: IndexArray,
-    state: FloatArray,
-    left: FloatArray,
-    right: FloatArray,
-    target_coefficient: float,
-    sign: float,
+def project_out(
+    state: FloatArray, left: FloatArray, right: FloatArray, target_coefficient: float
 ) -> None:
-    """Add sign · left · rightᵀ to the Gram matrix, and sign · left · target_coefficient to Xᵀy.
-
-    With a row of the Cholesky factor as both `left` and `right`, a `sign` of -1 projects a column
-    out, and a `sign` of 1 restores it.
-    """
+    """Subtract left · rightᵀ from the Gram matrix, and left · target_coefficient from Xᵀy."""
     for j in range(len(left)):
-        state[NORM, j] += sign * left[j] * right[j]
-        state[MOMENT, j] += sign * left[j] * target_coefficient
-    for run in range(len(runs)):
-        if runs[run, RUN_INDICATOR]:
-            factor = sign * right[runs[run, RUN_INDICATOR]]
-            for j in range(np.uint64(runs[run, RUN_START]), np.uint64(runs[run, RUN_END])):
-                state[CROSS, j] += factor * left[j]
+        state[NORM, j] -= left[j] * right[j]
+        state[MOMENT, j] -= left[j] * target_coefficient
 
 
 @subroutine

@@ -18,8 +18,8 @@ class RuleSelector:
 
     def __init__(self, candidates: Candidates) -> None:
         self.candidates = candidates
-        self.folds = range(len(candidates.design.row_counts))
-        self._features = np.array([condition.feature for condition in candidates.conditions])
+        self.folds = range(len(candidates.design.sums))
+        self._features = np.array([rule.feature for rule in candidates.rules])
         is_row = candidates.row_indices != PADDING
         self._bit_indices = np.empty(is_row.sum(), np.intp)
         self._bit_indices[candidates.row_indices[is_row]] = np.flatnonzero(is_row)

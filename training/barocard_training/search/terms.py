@@ -1,28 +1,20 @@
-"""Convert weighted rules to the terms of a card, rounded as they will be printed."""
+"""Convert the rounded points of one feature to the terms of a card."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from math import inf, isfinite
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from barocard_scoring.models.card import Card
-from barocard_scoring.models.terms import Axis, Term
+from barocard_scoring.models.terms import AnyTerm, Axis, SlopeTerm, Term
 from barocard_scoring.schema.columns import Feature
 from barocard_scoring.schema.parsing import FloatArray
 from barocard_training.data.cohort import Cohort
 from barocard_training.data.features import MIN_MISSING_COUNT
-from barocard_training.fitting.finalize import build_common_fields
-from barocard_training.numerics.rounding import round_to_step
+from barocard_training.numerics.rounding import round_significant, round_to_step
 from barocard_training.search.conditions import Condition
-
-
-class WeightedRule(NamedTuple):
-    """A rule's condition, and its fitted weight."""
-
-    condition: Condition
-    weight: float
+from barocard_training.search.slopes import Rule
 
 
 class FeatureBins(NamedTuple):
@@ -31,98 +23,84 @@ class FeatureBins(NamedTuple):
     feature: Feature
     starts: FloatArray
     """The lowest encoded value of each bin."""
-    row_counts: NDArray[np.intp]
+    known_values: FloatArray
+    bin_indices: NDArray[np.intp]
+    """The bin of each of `known_values`."""
     has_unknown_bin: bool
 
+    @property
+    def row_counts(self) -> NDArray[np.intp]:
+        """The number of rows in each bin."""
+        return np.bincount(self.bin_indices, minlength=len(self.starts))
 
-def build_rounded_card(
-    cohort: Cohort,
-    rules: Sequence[WeightedRule],
-    mean_estimate: float,
-    step: float,
-    required: Collection[int] = (),
-) -> Card:
-    """Build a card whose points are multiples of `step`, and average to `mean_estimate`."""
-    terms = {}
-    for index in sorted({rule.condition.feature for rule in rules}):
-        feature_rules = [rule for rule in rules if rule.condition.feature == index]
-        if index in required:  # its points must not round to 0
-            feature_rules = [
-                WeightedRule(condition, np.copysign(max(abs(weight), step), weight))
-                for condition, weight in feature_rules
-            ]
-        if term := _round_term(cohort, index, feature_rules, step):
-            terms[cohort.features[index]] = term
-
-    fields = {"kind": "card", "baseline": 0.0, "terms": [*terms.values()]}
-    fields |= cohort.select_model_inputs([feature.name for feature in terms])
-    card = Card.from_dict(build_common_fields(cohort) | fields, "the card")
-    mean_points = card.estimate(cohort.get_feature_values(card.features)).mean()
-    return card.model_copy(update={"baseline": round_to_step(mean_estimate - mean_points, step)})
+    @property
+    def is_checkbox(self) -> bool:
+        """Whether the feature has one value or is blank. A blank is then not an unknown value."""
+        return self.has_unknown_bin and not np.ptp(self.known_values)
 
 
-def make_feature_bins(cohort: Cohort, index: int, conditions: Sequence[Condition]) -> FeatureBins:
-    """Partition the feature at `index` into the bins that `conditions` delimit."""
+def make_feature_bins(cohort: Cohort, index: int, rules: Sequence[Rule]) -> FeatureBins:
+    """Partition the feature at `index` into the bins that the conditions among `rules` delimit."""
     feature, values = cohort.features[index], cohort.values[index]
     if feature.type == "category":
         starts = np.arange(len(feature.levels), dtype=float)
     else:
+        conditions = [rule for rule in rules if isinstance(rule, Condition)]
         bounds = {bound for condition in conditions for bound in (condition.low, condition.high)}
         starts = np.array([-inf, *sorted(filter(isfinite, bounds))])
 
     known_values = values[~np.isnan(values)]
-    row_counts = np.bincount(starts.searchsorted(known_values, "right") - 1, minlength=len(starts))
-    missing_count = len(values) - len(known_values)
-    return FeatureBins(feature, starts, row_counts, missing_count >= MIN_MISSING_COUNT)
+    bin_indices = starts.searchsorted(known_values, "right") - 1
+    has_unknown_bin = len(values) - len(known_values) >= MIN_MISSING_COUNT
+    return FeatureBins(feature, starts, known_values, bin_indices, has_unknown_bin)
 
 
-def build_term(
-    bins: FeatureBins, points: Sequence[float], unknown_points: float, step: float
-) -> Term | None:
-    """Merge the bins with equal `points` into a term. Return None if all points are 0."""
-    if not any(points) and not (bins.has_unknown_bin and unknown_points):
-        return None
+def build_terms(
+    bins: FeatureBins,
+    bin_points: Sequence[float],
+    slopes: Sequence[SlopeTerm],
+    unknown_points: float,
+    average_step: float,
+) -> list[AnyTerm]:
+    """Return a feature's `slopes`, after a table of `bin_points` unless those are all 0.
 
+    With a bin for unknown, the first term has `unknown_points`, clipped to the feature's known
+    points. Otherwise each term has its average, rounded to `average_step`.
+    """
+    terms: list[AnyTerm] = [*slopes]
+    points = [slope.compute_points(bins.known_values) for slope in slopes]
+    if any(bin_points):
+        terms.insert(0, _build_table(bins, bin_points))
+        points.insert(0, np.take(bin_points, bins.bin_indices))
+
+    if not bins.has_unknown_bin:
+        return [
+            term.model_copy(update={"average": round_to_step(term_points.mean(), average_step)})
+            for term, term_points in zip(terms, points, strict=True)
+        ]
+    if terms and not bins.is_checkbox:
+        totals = np.sum(points, axis=0)
+        unknown_points = round_significant(np.clip(unknown_points, totals.min(), totals.max()), 14)
+    return [_add_unknown_row(term, 0.0 if i else unknown_points) for i, term in enumerate(terms)]
+
+
+def _build_table(bins: FeatureBins, points: Sequence[float]) -> Term:
+    """Merge the bins with equal `points` into a term."""
     name = bins.feature.name
     if bins.feature.type == "category":
         levels_by_points: dict[float, tuple[str, ...]] = {}
         for level, level_points in zip(bins.feature.levels, points, strict=True):
             levels_by_points[level_points] = (*levels_by_points.get(level_points, ()), level)
-        merged_points = list(levels_by_points)
-        levels = tuple(levels_by_points.values())
-        axis = Axis(feature=name, levels=levels, unknown=bins.has_unknown_bin)
-    else:
-        changes = [i for i in range(1, len(points)) if points[i] != points[i - 1]]
-        merged_points = [points[i] for i in (0, *changes)]
-        cuts = tuple(bins.starts[changes].tolist())
-        axis = Axis(feature=name, cuts=cuts, unknown=bins.has_unknown_bin)
+        axis = Axis(feature=name, levels=tuple(levels_by_points.values()))
+        return Term(axes=(axis,), points=tuple(levels_by_points))
 
-    if bins.has_unknown_bin:
-        return Term(axes=(axis,), points=(*merged_points, unknown_points))
-    average = round_to_step(np.average(points, weights=bins.row_counts), step)
-    return Term(axes=(axis,), points=tuple(merged_points), average=average)
+    changes = [i for i in range(1, len(points)) if points[i] != points[i - 1]]
+    axis = Axis(feature=name, cuts=tuple(bins.starts[changes].tolist()))
+    return Term(axes=(axis,), points=tuple(points[i] for i in (0, *changes)))
 
 
-def _round_term(
-    cohort: Cohort, index: int, rules: Sequence[WeightedRule], step: float
-) -> Term | None:
-    bins = make_feature_bins(cohort, index, [rule.condition for rule in rules])
-    effects = np.zeros(len(bins.starts))
-    for condition, weight in rules:
-        effects += weight * condition.evaluate(bins.starts)
-
-    # The search centred each rule on the known rows. A missing value differs from their mean by
-    # the weight of the indicator column, if the model has one.
-    indicator_weight = sum(weight for condition, weight in rules if not condition.is_rule)
-    unknown_effect = np.average(effects, weights=bins.row_counts) - indicator_weight
-
-    # The effect that the most bins share becomes 0, which leaves the fewest rules.
-    def count_bins_and_rows(effect: float) -> tuple[int, int]:
-        is_equal = effects == effect
-        return is_equal.sum(), bins.row_counts[is_equal].sum()
-
-    reference = max(effects, key=count_bins_and_rows)
-    if np.count_nonzero(bins.row_counts) == 1:  # a checkbox scores when it is filled in
-        reference = unknown_effect
-    points = [round_to_step(effect - reference, step) for effect in effects]
-    return build_term(bins, points, round_to_step(unknown_effect - reference, step), step)
+def _add_unknown_row(term: AnyTerm, points: float) -> AnyTerm:
+    if isinstance(term, SlopeTerm):
+        return term.model_copy(update={"unknown": points})
+    axis = term.axes[0].model_copy(update={"unknown": True})
+    return Term(axes=(axis,), points=(*term.points, points))

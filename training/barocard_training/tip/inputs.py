@@ -72,7 +72,7 @@ def _compute_bins(inputs: list[NetworkInput], cohort: Cohort, config: TipConfig)
 def _learn_bins(cohort: Cohort, config: TipConfig) -> list[Axis]:
     """Take the bins of the best RegScore card: a pool of rules, of which a patient gets k."""
     card_configs = [
-        RegScoreConfig(n_rules=factor * config.n_rules, loss="squared", seed=config.seed)
+        RegScoreConfig(n_rules=factor * config.n_rules, slopes=False, seed=config.seed)
         for factor in RULE_POOL_FACTORS
     ]
     cards = [train_cards(cohort, card_config)[0] for card_config in card_configs]
