@@ -197,10 +197,10 @@ def acdc():
 def make_pulsating_cine(path):
     """Return 20 frames (x, y, time) of a still image that shrinks by 15% and expands again."""
     still = np.asarray(Image.open(path), float).T
-    centre = (np.array(still.shape) - 1) / 2
+    center = (np.array(still.shape) - 1) / 2
     scales = 1 + 0.18 * np.sin(np.linspace(0, np.pi, 20, endpoint=False)) ** 2
     frames = [
-        affine_transform(still, [scale] * 2, centre * (1 - scale), order=1) for scale in scales
+        affine_transform(still, [scale] * 2, center * (1 - scale), order=1) for scale in scales
     ]
     return np.stack(frames, axis=-1)
 
@@ -273,22 +273,25 @@ def pah():
     """Pulmonary arterial hypertension from the cine alone, by five folds, with default settings."""
     table = read_image_table("pah")
     X, y, folds = table[["image"]], table["pah"], table.index % 5
-    print_header("Seed", "Scored", "Pooled AUC", "Mean AUC of the folds", "Brier", "Slope")
+    auc_names = "Pooled AUC of the risk", "Pooled AUC of the score", "Mean AUC of the folds"
+    print_header("Seed", "Scored", *auc_names, "Brier", "Slope")
     with tempfile.TemporaryDirectory() as cache_directory:
         for seed in SEEDS:
-            risks = pd.Series(np.nan, table.index)
+            predictions = []
             for fold in range(5):
                 is_test = folds == fold
                 classifier = TIPClassifier(random_state=seed, checkpoints=cache_directory)
                 model = classifier.fit(X[~is_test], y[~is_test]).model_
-                risks[is_test] = model.predict(X[is_test])["probability"]
+                predictions.append(model.predict(X[is_test]))
 
-            scored = table.assign(risk=risks, fold=folds).dropna(subset="risk")
+            scored = table.assign(fold=folds).join(pd.concat(predictions)).dropna(subset="estimate")
+            scored = scored.rename(columns={"probability": "risk"})
             fold_aucs = [roc_auc_score(rows.pah, rows.risk) for _, rows in scored.groupby("fold")]
             log_odds = logit(scored[["risk"]].clip(1e-4, 1 - 1e-4))
             slope = LogisticRegression(C=1e9).fit(log_odds, scored.pah).coef_[0, 0]
             metrics = (
                 roc_auc_score(scored.pah, scored.risk),
+                roc_auc_score(scored.pah, scored.estimate),
                 np.mean(fold_aucs),
                 brier_score_loss(scored.pah, scored.risk),
                 slope,

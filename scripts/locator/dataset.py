@@ -96,7 +96,7 @@ def _iter_examples(patient: Patient, rng: np.random.Generator) -> Iterator[Examp
 
 
 def _iter_negative_frames(stack: NDArray[np.uint8], patient: Patient) -> Iterator[Any]:
-    # A slice next to the contoured range may be merely unlabelled. At end-systole, however, the
+    # A slice next to the contoured range may be merely unlabeled. At end-systole, however, the
     # base has moved towards the apex, so the slice before the range holds no ventricle.
     for slice_index in range(stack.shape[1]):
         if slice_index == patient.first_slice - 1:

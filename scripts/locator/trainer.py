@@ -66,7 +66,7 @@ def train_network(
 
 
 def _compute_loss(logits: Tensor, masks: Tensor, is_labeled: Tensor) -> Tensor:
-    """Add the cross-entropy and the batch's soft Dice loss, over the labelled channels."""
+    """Add the cross-entropy and the batch's soft Dice loss, over the labeled channels."""
     cross_entropy = functional.binary_cross_entropy_with_logits(logits, masks, reduction="none")
     probabilities = logits.sigmoid() * is_labeled
     overlap = (probabilities * masks).sum(dim=(0, 2, 3))

@@ -1,6 +1,6 @@
 """A cine and its geometry.
 
-Vectors are in DICOM's patient coordinates, in millimetres: x to the left, y to the back, and z to
+Vectors are in DICOM's patient coordinates, in millimeters: x to the left, y to the back, and z to
 the head.
 """
 

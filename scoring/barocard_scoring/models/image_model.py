@@ -70,7 +70,7 @@ class EmbeddingSummary(FrozenModel):
     """
 
     rows: Annotated[int, Field(ge=1)]
-    """The number of training images that were summarised."""
+    """The number of training images that were summarized."""
     warning_distance: Number
     rejection_distance: Number
 

@@ -57,9 +57,9 @@ def test_distance_shift_in_one_fixed_block_exceeds_rejection_limit(block_index):
 def test_distance_shift_in_encoder_block_rejects_only_rows_that_others_warn_of():
     fit = fit_embedding_distance(sample_blocks(300, 1), None)
     blocks = sample_blocks(500, 2)
-    is_usual = fit.module(blocks) <= fit.summary.warning_distance
+    is_accepted = fit.module(blocks) <= fit.summary.warning_distance
     blocks[2] += 100
-    assert fit.module(blocks)[is_usual].max() <= fit.summary.rejection_distance
+    assert fit.module(blocks)[is_accepted].max() <= fit.summary.rejection_distance
 
 
 def test_distance_identical_training_images_is_finite():

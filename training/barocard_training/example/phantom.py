@@ -23,7 +23,7 @@ LUNG = 0.04
 
 
 class _Canvas:
-    """Frames over a grid of coordinates in millimetres, with the heart near the origin."""
+    """Frames over a grid of coordinates in millimeters, with the heart near the origin."""
 
     def __init__(self, x: NDArray[Any], y: NDArray[Any]) -> None:
         self.x = x.astype(np.float32)
@@ -31,13 +31,13 @@ class _Canvas:
         self.pixels: NDArray[Any] = np.zeros_like(self.x)
 
     def compute_ellipse_depth(
-        self, centre_x: ArrayLike, centre_y: float, radius_x: ArrayLike, radius_y: ArrayLike
+        self, center_x: ArrayLike, center_y: float, radius_x: ArrayLike, radius_y: ArrayLike
     ) -> NDArray[np.float32]:
         """Approximate each pixel's signed distance from an ellipse's edge, positive inside."""
         radius_x = np.asarray(radius_x, np.float32)
         radius_y = np.asarray(radius_y, np.float32)
-        scaled_x = (self.x - np.asarray(centre_x, np.float32)) / radius_x
-        scaled_y = (self.y - centre_y) / radius_y
+        scaled_x = (self.x - np.asarray(center_x, np.float32)) / radius_x
+        scaled_y = (self.y - center_y) / radius_y
         relative_radius = np.sqrt(scaled_x**2 + scaled_y**2)
         return np.asarray((1 - relative_radius) * np.sqrt(radius_x * radius_y))
 
@@ -56,8 +56,8 @@ def make_phantom_file(strain: float, rng: np.random.Generator) -> bytes:
     rotation = np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]])
     pixel_steps = spacing_mm * rotation
 
-    centred_indices = np.indices((IMAGE_SIZE, IMAGE_SIZE)) - (IMAGE_SIZE - 1) / 2
-    y, x = np.einsum("sd,src->drc", pixel_steps, centred_indices)
+    centered_indices = np.indices((IMAGE_SIZE, IMAGE_SIZE)) - (IMAGE_SIZE - 1) / 2
+    y, x = np.einsum("sd,src->drc", pixel_steps, centered_indices)
     frames = _draw_frames(x, y, strain, rng)
 
     voxel_steps = np.vstack(
@@ -75,8 +75,8 @@ def _draw_frames(
     x: NDArray[Any], y: NDArray[Any], strain: float, rng: np.random.Generator
 ) -> NDArray[np.uint8]:
     """Draw (frames, rows, columns) over coordinates in the standard short-axis view."""
-    centre = complex(*rng.normal(0, 10, 2))
-    coordinates = (x + 1j * y - centre) / rng.normal(1, 0.06)
+    center = complex(*rng.normal(0, 10, 2))
+    coordinates = (x + 1j * y - center) / rng.normal(1, 0.06)
     coordinates *= np.exp(1j * rng.normal(0, 0.2))
     canvas = _Canvas(coordinates.real, coordinates.imag)
     _draw_body(canvas, rng)

@@ -57,7 +57,7 @@ class AdditiveHead(Head):
         n_rules: int | None,
         train_data: TensorBatch,
     ) -> None:
-        """`n_rules` is None for PLR. `train_data` initialises the shared weights."""
+        """`n_rules` is None for PLR. `train_data` initializes the shared weights."""
         super().__init__(is_linear)
         self.n_rules = n_rules
         self.penalty_strength = train_data.row_count**-0.5
@@ -75,7 +75,7 @@ class AdditiveHead(Head):
         design = self._evaluate_basis(cells, bins) * multipliers[:, self.basis_feature_index]
         self.register_buffer("basis_std", design.std(dim=0).clamp(min=0.1))
 
-        # Starting from a fit to the table stops the image encoder memorising the table's effects.
+        # Starting from a fit to the table stops the image encoder memorizing the table's effects.
         lasso = Lasso(self.penalty_strength / 2, tol=1e-2)
         lasso.fit((design / self.basis_std).numpy(), train_data.y.numpy())
         self.shared = nn.Parameter(torch.tensor(lasso.coef_).float() / SHARED_WEIGHT_SCALE)

@@ -26,7 +26,7 @@ Size = Literal["small", "compact", "authors"]
 
 
 class ArchitectureConfig(NamedTuple):
-    """The dimensions of a network, and the optimiser settings that suit them."""
+    """The dimensions of a network, and the optimizer settings that suit them."""
 
     backbone: Literal["convnet", "resnet18", "resnet50"]
     stage_count: int

@@ -17,13 +17,13 @@ class TensorBatch(NamedTuple):
     """The network's inputs and the target, for some rows."""
 
     image: Tensor
-    """Grey levels: (rows, 3, size, size)."""
+    """Gray levels: (rows, 3, size, size)."""
     cells: Tensor
-    """Standardised feature values, with NaN where missing: (rows, features)."""
+    """Standardized feature values, with NaN where missing: (rows, features)."""
     bins: Tensor
     """Bin indices: (rows, features)."""
     y: Tensor
-    """The standardised target: (rows,)."""
+    """The standardized target: (rows,)."""
 
     @property
     def row_count(self) -> int:
@@ -79,5 +79,5 @@ def augment_images(images: Tensor, output_size: int, allow_flip: bool) -> Tensor
 
     exponent = (MAX_LOG_GAIN * gamma).exp().view(-1, 1, 1, 1)
     factor = (MAX_LOG_GAIN * gain).exp().view(-1, 1, 1, 1)
-    grey_levels: Tensor = 255 * (resampled**exponent * factor).clamp(max=1)
-    return grey_levels.contiguous(memory_format=torch.channels_last)
+    gray_levels: Tensor = 255 * (resampled**exponent * factor).clamp(max=1)
+    return gray_levels.contiguous(memory_format=torch.channels_last)

@@ -99,7 +99,7 @@ def degrade_images(images: NDArray[np.uint8]) -> NDArray[np.uint8]:
 
 
 class LogMahalanobis(nn.Module):
-    """The logarithm of the Mahalanobis distance from a ridge-regularised Gaussian of `samples`."""
+    """The logarithm of the Mahalanobis distance from a ridge-regularized Gaussian of `samples`."""
 
     mean: Tensor
     whitening: Tensor

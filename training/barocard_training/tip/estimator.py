@@ -109,7 +109,7 @@ class TIPRegressor(RegressorMixin, _TIPEstimator):  # type: ignore[misc]
         The maximum number of epochs of each stage. None uses the architecture's.
     weights : str, default=None
         The ResNet's initial weights: "imagenet", which is downloaded, or a directory with a
-        `model.safetensors`. None initialises them at random.
+        `model.safetensors`. None initializes them at random.
     field_of_view : float, default=None
         For cines: the side of the square around the heart, in millimeters. None means 160 for the
         size "small", and otherwise 256.
@@ -122,7 +122,7 @@ class TIPRegressor(RegressorMixin, _TIPEstimator):  # type: ignore[misc]
     flag : str, default=None
         A condition on the target, such as "ph > 20", that each prediction reports.
     sensitivity : float, default=None
-        The sensitivity for which the flag's cutoff is chosen. None maximises Youden's index.
+        The sensitivity for which the flag's cutoff is chosen. None maximizes Youden's index.
     cutoff : float, default=None
         A fixed cutoff for the flag, instead of `sensitivity`.
     schema : Schema, dict, str or Path, default=None

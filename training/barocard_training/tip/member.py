@@ -239,9 +239,9 @@ class MemberTrainer:
             digest.update(weights_path.read_bytes())
         return run.checkpoint_directory / f"{stage_name}-{digest.hexdigest()[:16]}.safetensors"
 
-    def _get_reference_mask(self, own_mask: RowMask) -> RowMask:
+    def _get_reference_mask(self, member_mask: RowMask) -> RowMask:
         """Members' weights can be averaged only if they have the same reference values."""
-        return np.ones_like(own_mask) if self.is_in_ensemble else own_mask
+        return np.ones_like(member_mask) if self.is_in_ensemble else member_mask
 
 
 @torch.no_grad()

@@ -109,7 +109,7 @@ def _sample_mask(cells: Tensor, fraction: float) -> Tensor:
 def _sample_hard_negatives(logits: Tensor) -> Tensor:
     """Sample a column other than the diagonal in each row, with the softmax's probabilities."""
     probabilities = (logits.detach().softmax(dim=1) + 1e-4).fill_diagonal_(0)
-    # This is `multinomial` without its input checks, which may synchronise with the host.
+    # This is `multinomial` without its input checks, which may synchronize with the host.
     return (probabilities / torch.empty_like(probabilities).exponential_()).argmax(dim=1)
 
 

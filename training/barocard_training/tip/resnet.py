@@ -21,7 +21,7 @@ CONVNET_STRIDES = (2, 2, 2, 1)
 
 
 class ImageEncoder(nn.Module):
-    """Map grey levels (batch, 3, size, size) to tokens (batch, positions, channels)."""
+    """Map gray levels (batch, 3, size, size) to tokens (batch, positions, channels)."""
 
     mean: Tensor
     std: Tensor

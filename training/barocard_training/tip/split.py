@@ -26,9 +26,9 @@ class CohortSplit(NamedTuple):
 def split_cohort(cohort: Cohort, seed: int, fold: int = 0) -> CohortSplit:
     """Hold out the fifth `fold` of the patients that have a target, with all their rows."""
     has_target = ~np.isnan(cohort.y)
-    labelled = cohort.select_rows(has_target)
+    labeled = cohort.select_rows(has_target)
     validation_mask = np.zeros(len(cohort.y), bool)
-    validation_mask[has_target] = assign_folds(labelled.y, labelled.groups, seed) == fold
+    validation_mask[has_target] = assign_folds(labeled.y, labeled.groups, seed) == fold
 
     groups = cohort.group_indices
     pretraining_mask = ~np.isin(groups, groups[validation_mask])
