@@ -16,7 +16,7 @@ HOSTILE_TEXT = '=x\'; DROP TABLE patients; -- "ü" \\ ${env:HOME} */'
 
 
 def make_hostile_case():
-    name, levels = HOSTILE_TEXT, [HOSTILE_TEXT, "Yes", "a", "A"]
+    name, levels = HOSTILE_TEXT.replace("$", ""), [HOSTILE_TEXT, "Yes", "a", "A"]
     card = make_format_3_card(
         [make_categorical_feature(name, *levels)],
         [make_level_term(name, dict(zip(levels, [1, 2, 3, 4], strict=True)))],

@@ -23,6 +23,8 @@ DIALECT_NAMES = tuple(name.lower() for name in DIALECTS)
 
 # These drop the intermediate columns with `* EXCEPT`. The others keep them in lateral joins.
 _STAR_EXCEPT_DIALECTS = {"bigquery", "clickhouse", "databricks", "duckdb", "snowflake", "spark"}
+# These replace ${name} anywhere in a query, before they parse it.
+_SUBSTITUTING_DIALECTS = {"databricks", "hive", "spark", "spark2"}
 _CROSS_APPLY_DIALECTS = {"fabric", "tsql"}
 # These would substitute each variable into all its uses, so that the work would grow exponentially.
 _INLINING_DIALECTS = {"postgres", "sqlite"}
@@ -82,6 +84,11 @@ def write_sql(card: Card, dialect: str, table: str) -> str:
         raise ModelError(f"`table` must be a table's name, got {table!r}") from None
 
     program = translate_card(card)
+    for name in (*card.columns, *program.outputs):
+        if "${" in name and dialect in _SUBSTITUTING_DIALECTS:
+            raise ModelError(
+                f"{dialect} would substitute a variable in the name {name!r}: rename it"
+            )
     input_names = {name.casefold() for name in card.columns}
     aliases = [
         f"predicted_{name}" if name.casefold() in input_names else name for name in program.outputs
@@ -96,7 +103,7 @@ def write_sql(card: Card, dialect: str, table: str) -> str:
 
     # In Spark, a backslash at the end of a comment would continue it.
     header = "".join(f"-- {line}\n".replace("\\\n", "\\ \n") for line in describe_source(card))
-    return f"{header}{text}\n"
+    return f"{header.replace('${', '$ {')}{text}\n"
 
 
 class _QueryBuilder:

@@ -79,6 +79,12 @@ def test_write_sql_gives_one_select(card, dialect):
     assert [statement.key for statement in statements] == ["select"]
 
 
+def test_write_sql_refuses_name_that_spark_would_substitute():
+    card = make_format_3_card(["${a}"], [make_step_term("${a}", [1], [0, 1])])
+    with pytest.raises(BarocardError, match="would substitute a variable"):
+        write_sql(card, "spark", "patients")
+
+
 def test_write_sql_renames_output_that_is_also_input():
     card = make_format_3_card(["low"], [make_step_term("low", [1], [0, 1])])
     assert 'AS "predicted_low"' in write_sql(card, "duckdb", "patients")
