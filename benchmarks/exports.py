@@ -27,7 +27,7 @@ from common import HERE, print_row, run_studies
 MODEL = "bundled:mpap"
 ROW_COUNT = int(os.environ.get("BAROCARD_BENCH_ROWS", "20000000"))
 ROW_GROUP_SIZE = 500_000
-WARM_UP_ROW_COUNT = 200_000
+WARM_UP_ROW_COUNT = 500_000
 RANDOM_CARD_COUNT = 8
 VALUE_RANGES = {
     "reveal_score": (1, 15),
@@ -41,7 +41,11 @@ VALUE_RANGES = {
 @contextmanager
 def open_spark():
     os.environ |= {"PYSPARK_PYTHON": sys.executable, "SPARK_LOCAL_IP": "127.0.0.1"}
-    settings = {"spark.ui.enabled": False, "spark.ui.showConsoleProgress": False}
+    settings = {
+        "spark.ui.enabled": False,
+        "spark.ui.showConsoleProgress": False,
+        "spark.sql.codegen.hugeMethodLimit": 8000,
+    }
     with SparkSession.builder.master("local[2]").config(map=settings).getOrCreate() as spark:
         spark.sparkContext.setLogLevel("ERROR")
         yield spark
@@ -81,12 +85,16 @@ def build_spark_jobs(spark, card, path):
     patients.createOrReplaceTempView("patients")
     from_sql = spark.sql(write_sql(card, "spark", "patients"))
 
-    @pandas_udf(from_sql.drop(*patients.columns).schema)
+    @pandas_udf(from_sql.drop(*patients.columns).schema.toNullable())
     def predict(table: pd.DataFrame) -> pd.DataFrame:
-        return barocard.load(MODEL).predict(table)
+        return card.predict(table)
 
     from_udf = patients.withColumn("result", predict(struct(*card.columns)))
     return {"exported SQL": from_sql, "pandas UDF": from_udf.select(*patients.columns, "result.*")}
+
+
+def compute_all_columns(frame):
+    frame.write.format("noop").mode("overwrite").save()
 
 
 def speed():
@@ -114,17 +122,9 @@ def speed():
 
         with open_spark() as spark:
             for frame in build_spark_jobs(spark, card, warm_up_path).values():
-                frame.write.mode("overwrite").parquet(str(directory / "spark"))
+                compute_all_columns(frame)
             for label, frame in build_spark_jobs(spark, card, path).items():
-                report_time(
-                    f"Spark, {label}, to Parquet",
-                    frame.write.mode("overwrite").parquet,
-                    str(directory / "spark"),
-                )
-                report_time(
-                    f"Spark, {label}, not written",
-                    frame.write.format("noop").mode("overwrite").save,
-                )
+                report_time(f"Spark, {label}, not written", compute_all_columns, frame)
 
 
 def spark_agreement():

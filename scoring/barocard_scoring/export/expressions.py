@@ -19,6 +19,7 @@ which operations fail, so null is only ever an output, and no operation gets an 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from math import inf, isinf, nextafter
+from typing import NamedTuple
 
 NOT_A_NUMBER = 1e307
 SEPARATOR = "; "
@@ -209,8 +210,20 @@ def clip(number: Node, low: float, high: float) -> Node:
     return number if isinf(high) else apply("min", number, high)
 
 
-def join_messages(messages: Sequence[tuple[Condition, str]]) -> Node | None:
-    """Return the messages whose condition holds, as one text, or null if there is none."""
-    parts = [select([(condition, SEPARATOR + text)], "") for condition, text in messages]
-    has_message = any_of(condition for condition, _ in messages)
-    return select([(has_message, apply("join", *parts))], None)
+class Message(NamedTuple):
+    """A text that starts with `SEPARATOR` where `condition` holds, and is empty elsewhere."""
+
+    condition: Condition
+    text: Node | str
+
+
+def select_message(condition: Condition, text: str) -> Message:
+    """Return `text` as a message for the rows where `condition` holds."""
+    return Message(condition, select([(condition, SEPARATOR + text)], ""))
+
+
+def join_messages(messages: Sequence[Message]) -> Node | None:
+    """Return a row's messages as one text, or null if it has none."""
+    texts = [message.text for message in messages if message.condition is not False]
+    has_message = any_of(message.condition for message in messages)
+    return select([(has_message, apply("join", *texts))], None)

@@ -1,23 +1,26 @@
 """The expressions that read, derive and validate a card's features, as `FeatureValidator` does."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from math import isfinite, isnan, log
 from typing import NamedTuple
 
 from barocard_scoring.export.expressions import (
     NOT_A_NUMBER,
+    SEPARATOR,
     Condition,
+    Message,
     Node,
     Program,
-    Value,
     all_of,
     any_of,
     apply,
+    choose,
     equals,
     join_messages,
     look_up,
     negate,
     select,
+    select_message,
 )
 from barocard_scoring.models.card import Card
 from barocard_scoring.schema import formulas
@@ -52,6 +55,23 @@ class FeatureValue(NamedTuple):
         return negate(any_of([self.is_unknown, self.is_invalid]))
 
 
+class _IssueCode(NamedTuple):
+    """A feature's issue in one row, as an index into `issues`: None, the warnings, the errors."""
+
+    index_variable: Node
+    issues: Sequence[ValidationIssue | None]
+
+    def select_message(self, *, is_error: bool) -> Message:
+        """Return the row's error, or its warning. An accepted row with an issue has a warning."""
+        texts = [
+            SEPARATOR + issue.message if issue and issue.is_error == is_error else ""
+            for issue in self.issues
+        ]
+        first_index = next((index for index, text in enumerate(texts) if text), None)
+        condition = first_index is not None and self.index_variable >= first_index
+        return Message(condition, choose(self.index_variable, texts))
+
+
 class InputTranslator:
     """Adds the definitions of a card's features to `program`.
 
@@ -76,20 +96,15 @@ class InputTranslator:
         rule_issues = [self._derive(feature) for feature in sort_derived_columns(card.features)]
         rule_issues += [self._apply_check(formulas.Check(text)) for text in card.checks]
 
-        issues = [
-            issue
+        codes = [
+            self._find_issue(self.values[feature.name], intervals)
             for feature, intervals in zip(card.features, card.validator.intervals, strict=True)
-            for issue in self._iter_value_issues(self.values[feature.name], intervals)
         ]
-        errors = [(condition, issue) for condition, issue in issues + rule_issues if issue.is_error]
-        warnings = [(condition, issue) for condition, issue in issues if not issue.is_error]
-        self.is_rejected = program.define_condition(any_of(condition for condition, _ in errors))
-        self.error: Value = join_messages(
-            [(condition, issue.message) for condition, issue in errors]
-        )
-        self.warnings: Value = join_messages(
-            [(condition, issue.message) for condition, issue in warnings]
-        )
+        errors = [code.select_message(is_error=True) for code in codes]
+        errors += [select_message(condition, issue.message) for condition, issue in rule_issues]
+        self.is_rejected = program.define_condition(any_of(error.condition for error in errors))
+        self.error = join_messages(errors)
+        self.warnings = join_messages([code.select_message(is_error=False) for code in codes])
 
     def _read_number(self, feature: Feature) -> FeatureValue:
         number = self._program.define(apply("read_number", feature.name))
@@ -137,11 +152,10 @@ class InputTranslator:
         is_broken = all_of([has_inputs, any_of([translator.is_undefined, negate(holds)])])
         return self._program.define_condition(is_broken), describe_broken_check(check)
 
-    def _iter_value_issues(
-        self, value: FeatureValue, intervals: Sequence[IssueInterval]
-    ) -> Iterator[tuple[Condition, ValidationIssue]]:
+    def _find_issue(self, value: FeatureValue, intervals: Sequence[IssueInterval]) -> _IssueCode:
         _absent, *finite, invalid, unknown = intervals
-        issues = list(dict.fromkeys([None, *(interval.issue for interval in intervals[1:])]))
+        distinct = dict.fromkeys(interval.issue for interval in intervals[1:] if interval.issue)
+        issues = [None, *sorted(distinct, key=lambda issue: issue.is_error)]
         codes = [float(issues.index(interval.issue)) for interval in finite]
         # An interval that is empty has the start of the next one, which then takes precedence.
         finite_code = look_up(value.number, [interval.start for interval in finite[1:]], codes)
@@ -149,10 +163,7 @@ class InputTranslator:
             (value.is_unknown, float(issues.index(unknown.issue))),
             (value.is_invalid, float(issues.index(invalid.issue))),
         ]
-        code = self._program.define(select(branches, finite_code))
-        for index, issue in enumerate(issues):
-            if issue:
-                yield equals(code, float(index)), issue
+        return _IssueCode(self._program.define(select(branches, finite_code)), issues)
 
 
 class _FormulaTranslator:

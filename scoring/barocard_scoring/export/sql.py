@@ -25,6 +25,10 @@ DIALECT_NAMES = tuple(name.lower() for name in DIALECTS)
 _STAR_EXCEPT_DIALECTS = {"bigquery", "clickhouse", "databricks", "duckdb", "snowflake", "spark"}
 # These replace ${name} anywhere in a query, before they parse it.
 _SUBSTITUTING_DIALECTS = {"databricks", "hive", "spark", "spark2"}
+_SPARK_DIALECTS = {"databricks", "spark"}
+_SPARK_ADVICE = (
+    "Set spark.sql.codegen.hugeMethodLimit to 8000, or this may be several times slower."
+)
 _CROSS_APPLY_DIALECTS = {"fabric", "tsql"}
 # These would substitute each variable into all its uses, so that the work would grow exponentially.
 _INLINING_DIALECTS = {"postgres", "sqlite"}
@@ -101,8 +105,9 @@ def write_sql(card: Card, dialect: str, table: str) -> str:
     except SqlglotError as error:
         raise ModelError(f"the dialect {dialect} cannot express this card: {error}") from None
 
+    lines = [*describe_source(card), *([_SPARK_ADVICE] if dialect in _SPARK_DIALECTS else [])]
     # In Spark, a backslash at the end of a comment would continue it.
-    header = "".join(f"-- {line}\n".replace("\\\n", "\\ \n") for line in describe_source(card))
+    header = "".join(f"-- {line}\n".replace("\\\n", "\\ \n") for line in lines)
     return f"{header.replace('${', '$ {')}{text}\n"
 
 

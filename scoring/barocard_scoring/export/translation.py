@@ -19,6 +19,7 @@ from barocard_scoring.export.expressions import (
     look_up,
     negate,
     select,
+    select_message,
 )
 from barocard_scoring.export.inputs import InputTranslator
 from barocard_scoring.export.totals import UNBOUNDED, TotalTranslator
@@ -216,7 +217,9 @@ class _CardTranslator:
         if card.population and card.has_probability:
             has_risk = not isinstance(card.risk, RiskTable) or estimate >= card.risk.table[0][0]
             notes.append((has_risk, format_population_note(card.population)))
-        return _when(self._totals.has_estimate, join_messages(notes))
+        return _when(
+            self._totals.has_estimate, join_messages([select_message(*note) for note in notes])
+        )
 
 
 def _evaluate_curve(curve: RiskCurve, total: Node) -> Node:

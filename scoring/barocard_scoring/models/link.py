@@ -13,6 +13,8 @@ from barocard_scoring.utils.number_text import format_number
 
 LinkName = Literal["identity", "logistic", "survival", "ordinal"]
 
+_PLURAL_UNITS = ("minutes", "hours", "days", "weeks", "months", "years")
+
 
 class RiskColumn(NamedTuple):
     """One of the several probabilities that a model gives for each total.
@@ -186,7 +188,10 @@ class SurvivalLink(ScoreLink):
         for label in map(format_number, follow_up.horizons):
             heading = f"by {follow_up.time} {label}"
             if follow_up.unit:
-                heading = f"within {label} {follow_up.unit}"
+                unit = follow_up.unit
+                if label == "1" and unit in _PLURAL_UNITS:
+                    unit = unit.removesuffix("s")
+                heading = f"within {label} {unit}"
             columns.append(
                 RiskColumn(label, heading, f"{target.name} = {follow_up.event} {heading}")
             )

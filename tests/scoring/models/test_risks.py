@@ -113,7 +113,7 @@ def test_survival_card_prints_horizons_and_patients_at_risk():
     target = {"name": "died", "follow_up": FOLLOW_UP}
     card = make_score(link="survival", target=target, risk=TWO_RISKS)
     assert get_table(card, "Risk profile")[:2] == [
-        ["score", "within 5 years", "within 1 years", "at risk at 5", "at risk at 1"],
+        ["score", "within 5 years", "within 1 year", "at risk at 5", "at risk at 1"],
         ["0", "20%", "5%", "80", "1,200"],
     ]
     assert card.condition == "died = 1 within 5 years"
