@@ -114,12 +114,14 @@ def format_interval(interval: PredictionInterval) -> str:
 
 
 def describe_input(feature: Feature) -> str:
-    """Return a feature's name, label, valid values and unit."""
+    """Return a feature's name and label, with its formula, range in training, or valid values."""
     label = f" ({feature.label})" if feature.label else ""
     unit = f", in {feature.unit}" if feature.unit and not feature.limits else ""
     if feature.formula:
         limits = format_bounds(feature.limits, feature.unit)
         return f"{feature.name}{label} = {feature.formula}{f', {limits}' if limits else unit}"
+    if feature.seen and None not in feature.seen:  # The limits that training infers are far wider.
+        return f"{feature.name}{label}: {format_bounds(feature.seen, feature.unit)} in training"
     return f"{feature.name}{label}: {feature.valid_values_text}{unit}"
 
 

@@ -8,7 +8,14 @@ from markdown_it import MarkdownIt
 
 from barocard import Card
 from support.card_strategies import RECORDS, generate_card
-from support.cards import make_card, make_categorical_feature, make_level_term, sum_decimals
+from support.cards import (
+    make_card,
+    make_categorical_feature,
+    make_level_term,
+    make_numeric_feature,
+    make_step_term,
+    sum_decimals,
+)
 
 MARKUP_LEVEL = "<b>x</b> | *y* [z](http://a) \x1b[2J"
 
@@ -92,3 +99,9 @@ def test_html_markup_in_level_is_escaped(markup_card, render):
 def test_markdown_markup_in_level_renders_as_text(markup_card):
     page = MarkdownIt("commonmark").enable("table").render(markup_card.to_markdown())
     assert "<td>c = &lt;b&gt;x&lt;/b&gt; | *y* [z](http://a) " in page
+
+
+def test_inputs_show_range_in_training_in_place_of_wide_limits():
+    feature = make_numeric_feature("age", unit="years", limits=[4, 420], seen=[40, 84])
+    card = make_card([feature], [make_step_term("age", [60], [0, 1])])
+    assert card.build_printout().inputs == ["age: 40 to 84 years in training"]
