@@ -297,7 +297,7 @@ def test_retraction_under_another_url_is_recognized(first, second):
     assert_rejected("area is absent", entries)
 
 
-def test_repeated_measurements_with_own_ids_may_share_an_identifier():
+def test_measurements_with_distinct_ids_may_share_an_identifier():
     older = make_area(100, time="2026-02-01", id="older", status="corrected", **RESULT_IDENTIFIER)
     assert read_value([older, make_area(700, **RESULT_IDENTIFIER)]) == 700
 
