@@ -165,3 +165,10 @@ def test_train_declaration_that_matches_two_columns_stops():
     table = TABLE.assign(Age=X.noise)
     with pytest.raises(BarocardError, match="two columns are named 'AGE'"):
         train(table, "pressure", schema={"columns": [{"name": "AGE"}]})
+
+
+def test_train_total_in_the_first_row_is_left_out():
+    table = pd.concat([pd.DataFrame({"pressure": [Y.sum()]}), TABLE], ignore_index=True)
+    with pytest.warns(TrainingWarning, match="in row 0 look like totals"):
+        card = train(table, "pressure", n_rules=1).model
+    assert card.provenance.rows == evaluate(card, table).rows["used"] == len(TABLE)
