@@ -41,6 +41,11 @@ def test_readme_examples_run_in_order(tmp_path, monkeypatch):
         response = json.loads(run_shell(predict_script.replace("3000", port)))
         assert select_keys(response, expected) == expected
 
+        (service_script, *_) = extract_examples("docs/service.md", "sh")
+        expected = json.loads(extract_examples("docs/service.md", "json")[0])
+        response = json.loads(run_shell(service_script.replace("3000", port)))
+        assert select_keys(response, expected) == expected
+
         assert "diabetes@1" in run_shell(train_script)
         assert client.get("/v1/models/diabetes").json()["version"] == 1
         assert json.loads(run_shell(outcome_script.replace("3000", port)))["accepted"] == 1
