@@ -6,7 +6,7 @@ import sys
 import threading
 from pathlib import Path
 from platform import libc_ver
-from time import sleep
+from time import sleep, thread_time
 
 from barocard_service.settings import MIB, ServiceSettings
 
@@ -24,6 +24,7 @@ WORKER_BASE_BYTES = 768 * MIB  # the interpreters, the aliased models, and one r
 DECODER_BASE_BYTES = 128 * MIB
 
 RECLAIM_INTERVAL_SECONDS = 10
+MAX_RECLAIM_CPU_FRACTION = 0.005
 
 _M_ARENA_MAX = -8  # a parameter of glibc's `mallopt`
 
@@ -46,9 +47,12 @@ def configure_garbage_collection() -> None:
         ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
     def reclaim_forever() -> None:
-        while True:
-            sleep(RECLAIM_INTERVAL_SECONDS)
+        cpu_seconds = 0.0
+        while True:  # a collection visits every loaded model, so with very many it waits longer
+            sleep(max(RECLAIM_INTERVAL_SECONDS, cpu_seconds / MAX_RECLAIM_CPU_FRACTION))
+            start_cpu_seconds = thread_time()
             reclaim_memory()
+            cpu_seconds = thread_time() - start_cpu_seconds
 
     threading.Thread(target=reclaim_forever, name="reclaimer", daemon=True).start()
 

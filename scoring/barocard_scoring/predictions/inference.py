@@ -50,7 +50,9 @@ def infer(
     """
     validator = model.validator
     issue_codes = validator.validate(values)
-    is_rejected = np.asarray(validator.is_error.take(issue_codes).any(axis=0))
+    is_rejected = np.zeros(values.shape[1], bool)
+    if issue_codes.any():
+        is_rejected |= validator.is_error.take(issue_codes).any(axis=0)
 
     image_errors: dict[int, ImageError] = {}
     valid_images = []

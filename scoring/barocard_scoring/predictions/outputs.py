@@ -160,16 +160,6 @@ class Labels(Output):
     names: Sequence[str]
     indices: IndexArray
 
-    @classmethod
-    def concatenate(cls, parts: Iterable[Self]) -> Self:
-        """Join the records of `parts`, which may have different names."""
-        names: list[str] = []
-        indices = []
-        for part in parts:
-            indices.append(np.where(part.indices < 0, -1, part.indices + len(names)))
-            names += part.names
-        return cls(names, np.concatenate(indices))
-
     def to_list(self) -> list[Any]:
         return list(map([*self.names, None].__getitem__, self.indices.tolist()))
 
@@ -213,11 +203,14 @@ class Messages(Output):
 
     def to_columns(self, name: str) -> Mapping[str, TableColumn]:
         """Join each record's messages, once for each distinct combination."""
-        records = np.flatnonzero(self.codes.max(axis=0, initial=0))
+        indices = np.full(self.codes.shape[1], -1)
+        if not self.codes.any():
+            return {name: Labels([], indices)}
+
+        records = np.flatnonzero(self.codes.max(axis=0))
         codes = self.codes[:, records]
         distinct = find_distinct_records(codes, [codes])
         combinations = Messages(self.texts, codes[:, distinct.example_indices]).to_list()
-        indices = np.full(self.codes.shape[1], -1)
         indices[records] = distinct.inverse
         return {name: Labels(list(map("; ".join, combinations)), indices)}
 

@@ -222,6 +222,8 @@ class Predictions:
         return b"".join(pieces)
 
     def _get_error_codes(self) -> IndexArray:
+        if not self._batch.has_rejections:
+            return self.issue_codes[:0]
         return np.where(self._batch.validator.is_error[self.issue_codes], self.issue_codes, 0)
 
 

@@ -5,11 +5,13 @@ from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+from numpy.typing import NDArray
 
 from barocard_scoring.errors import ImageError, TableError
 from barocard_scoring.images.types import PreprocessedImage, Preprocessing
 from barocard_scoring.predictions.inference import Scorer, infer
-from barocard_scoring.predictions.outputs import Flags, IndexArray, Labels, Output, TableColumn
+from barocard_scoring.predictions.outputs import Flags, IndexArray, Labels, TableColumn
 from barocard_scoring.predictions.predictions import Predictions
 from barocard_scoring.schema.columns import Feature
 from barocard_scoring.schema.parsing import FloatArray
@@ -17,10 +19,10 @@ from barocard_scoring.tabular.dataframe_parsing import parse_dataframe
 from barocard_scoring.utils.concurrency import map_in_threads
 from barocard_scoring.utils.progress import track_progress
 
-CHUNK_ROW_COUNT = 16_384  # the working arrays fit in the CPU cache
+CHUNK_ROW_COUNT = 8192  # the working arrays fit in the CPU cache
 IMAGE_CHUNK_ROW_COUNT = 64
 
-type _Columns = dict[str, TableColumn]
+_STRING_DTYPE = pd.StringDtype("pyarrow", na_value=np.nan)
 
 
 class TableScorer(Scorer, Protocol):
@@ -51,30 +53,28 @@ class _ImageScorer(TableScorer, Protocol):
 
 def predict_table(model: TableScorer, table: pd.DataFrame) -> pd.DataFrame:
     """Implement `Model.predict`."""
-    chunks = [_to_columns(model, chunk) for chunk in _infer_chunks(model, table, CHUNK_ROW_COUNT)]
-    return _build_dataframe(chunks).set_axis(table.index)
+    builder = _FrameBuilder(model, table)
+    for predictions in _infer_chunks(model, table, CHUNK_ROW_COUNT):
+        builder.append(predictions)
+    return builder.build(table.index)
 
 
 def predict_distinct_rows(
     model: TableScorer, table: pd.DataFrame
 ) -> tuple[pd.DataFrame, IndexArray]:
     """Return the distinct rows of `predict_table`, and the index in them of each row of `table`."""
-    chunks, row_indices = [], []
-    distinct_count = 0
+    builder, row_indices = _FrameBuilder(model, table), []
     for predictions in _infer_chunks(model, table, len(table) or 1):
         examples, inverse = predictions.find_distinct()
-        chunks.append(_to_columns(model, predictions.select(examples)))
-        row_indices.append(inverse + distinct_count)
-        distinct_count += len(examples)
-    return _build_dataframe(chunks), np.concatenate(row_indices)
+        row_indices.append(inverse + builder.row_count)
+        builder.append(predictions.select(examples))
+    return builder.build(), np.concatenate(row_indices)
 
 
 def _infer_chunks(
     model: TableScorer, table: pd.DataFrame, chunk_row_count: int
 ) -> Iterator[Predictions]:
     """Yield at least one chunk, so that an empty table still gets its columns."""
-    if not isinstance(table, pd.DataFrame):
-        raise TableError("predict takes a pandas DataFrame, with a column for each feature")
     values = parse_dataframe(model.features, table)
     if isinstance(model, _ImageScorer):
         yield from _infer_image_chunks(model, table, values)
@@ -104,31 +104,54 @@ def _infer_image_chunks(
         yield infer(model, values[:, chunk], images)
 
 
-def _to_columns(model: TableScorer, predictions: Predictions) -> _Columns:
-    outputs: dict[str, Output] = predictions.outputs
-    warnings = outputs.pop("warnings")
-    label_indices = np.full(len(predictions), 0 if model.label else -1)
-    outputs["model"] = Labels([model.label or ""], label_indices)
-    outputs |= {"warnings": warnings, "error": predictions.errors}
-    return {
-        column_name: column
-        for name, output in outputs.items()
-        for column_name, column in output.to_columns(name).items()
-    }
+class _FrameBuilder:
+    """Copies each chunk's columns into the result at once, while they are in the CPU cache."""
 
+    def __init__(self, model: TableScorer, table: pd.DataFrame) -> None:
+        if not isinstance(table, pd.DataFrame):
+            raise TableError("predict takes a pandas DataFrame, with a column for each feature")
+        self.row_count = 0
+        self._max_row_count = len(table)
+        self._label = model.label
+        self._arrays: dict[str, NDArray[Any]] = {}
+        self._flag_names: set[str] = set()
+        self._texts_by_name: dict[str, list[str | None]] = {}
 
-def _build_dataframe(chunks: Sequence[_Columns]) -> pd.DataFrame:
-    columns = {name: _concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}
-    return pd.DataFrame(columns, copy=False)
+    def append(self, predictions: Predictions) -> None:
+        outputs = predictions.outputs
+        warnings = outputs.pop("warnings")
+        label_indices = np.full(len(predictions), 0 if self._label else -1)
+        outputs["model"] = Labels([self._label or ""], label_indices)
+        outputs |= {"warnings": warnings, "error": predictions.errors}
 
+        rows = slice(self.row_count, self.row_count + len(predictions))
+        for output_name, output in outputs.items():
+            for name, column in output.to_columns(output_name).items():
+                array = self._encode_column(name, column)
+                if name not in self._arrays:
+                    self._arrays[name] = np.empty(self._max_row_count, array.dtype)
+                self._arrays[name][rows] = array
+        self.row_count = rows.stop
 
-def _concatenate(parts: Sequence[Any]) -> Any:
-    """Join the chunks of one `TableColumn` into a pandas array."""
-    if isinstance(parts[0], Flags):
-        flags = np.concatenate([part.values for part in parts])
-        return pd.arrays.BooleanArray(flags == 1, np.isnan(flags))
-    if isinstance(parts[0], Labels):
-        labels = Labels.concatenate(parts)
-        strings = pd.array([*labels.names, None], pd.StringDtype("pyarrow", na_value=np.nan))
-        return strings.take(labels.indices)
-    return np.concatenate(parts)
+    def build(self, index: pd.Index | None = None) -> pd.DataFrame:
+        columns: dict[str, Any] = {
+            name: array[: self.row_count] for name, array in self._arrays.items()
+        }
+        for name in self._flag_names:
+            columns[name] = pd.arrays.BooleanArray(columns[name] == 1, np.isnan(columns[name]))
+        for name, texts in self._texts_by_name.items():
+            columns[name] = pd.array(
+                pa.array(texts, pa.large_utf8()).take(columns[name]), _STRING_DTYPE
+            )
+        return pd.DataFrame(columns, index=index, copy=False)
+
+    def _encode_column(self, name: str, column: TableColumn) -> NDArray[Any]:
+        """Return numbers as they are, and labels as indices into the texts of all chunks."""
+        if isinstance(column, Flags):
+            self._flag_names.add(name)
+            return column.values
+        if not isinstance(column, Labels):
+            return column
+        texts = self._texts_by_name.setdefault(name, [])
+        texts += [None, *column.names]  # so that the index -1 selects None
+        return (column.indices + (len(texts) - len(column.names))).astype(np.int32)
