@@ -8,14 +8,15 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
+from operator import attrgetter
 from typing import Any, Self
 
 import numpy as np
-from msgspec import UNSET, Raw, json
+from msgspec import UNSET, Raw
 from numpy.typing import NDArray
 
 from barocard_scoring.predictions.distinct import find_distinct_records, to_key
-from barocard_scoring.predictions.record import Contribution
+from barocard_scoring.predictions.record import JSON_ENCODER, Contribution
 from barocard_scoring.schema.parsing import FloatArray
 
 type IndexArray = NDArray[np.intp]
@@ -254,14 +255,28 @@ class RuleTable:
         self, rules: Sequence[Contribution], term_names: Sequence[str], decimal_places: int = 0
     ) -> None:
         self.decimal_places = decimal_places
-        self.rules = rules
         self.term_names = term_names
         self.points = np.array([rule.points for rule in rules], float)
+        self._rules = rules
 
     @cached_property
     def encoded_rules(self) -> NDArray[np.object_]:
         """The JSON of each rule."""
-        return np.fromiter(map(json.encode, self.rules), object)
+        return _encode_each(self._rules)
+
+    def build_contributions(
+        self, rule_indices: IndexArray, points: FloatArray, weights: FloatArray | None = None
+    ) -> list[Contribution]:
+        """Return the rules at `rule_indices`, each with its own points and weight."""
+        texts, features, references = self._fields.take(rule_indices, axis=1).tolist()
+        weight_list = [UNSET] * len(points) if weights is None else weights.tolist()
+        columns = texts, features, points.tolist(), weight_list, references
+        return list(map(Contribution, *columns, strict=True))
+
+    @cached_property
+    def _fields(self) -> NDArray[np.object_]:
+        getters = map(attrgetter, ("rule", "features", "reference"))
+        return np.array([np.fromiter(map(getter, self._rules), object) for getter in getters])
 
 
 @dataclass(eq=False)
@@ -276,18 +291,22 @@ class Contributions(Output):
     weights: FloatArray | None = None
 
     def to_list(self) -> list[Any]:
-        return self._split_by_record(self._build_contributions(*self._select(self.is_listed.T)))
+        return self._split_by_record(
+            self.table.build_contributions(*self._select(self.is_listed.T))
+        )
 
     def to_encodable(self) -> list[Any]:
-        """Join the JSON of the rules, which is three times as fast as encoding a list of them."""
+        return [Raw(b"[%b]" % items) for items in self.encode_items()]
+
+    def encode_items(self) -> list[bytes]:
+        """Return each record's JSON array without its brackets. Fixed rules are encoded once."""
         is_listed = self.is_listed.T
         contributions = self.table.encoded_rules.take(self.rule_indices.T[is_listed])
         is_variable = self.points != self.table.points.take(self.rule_indices)
         is_variable &= self.is_listed
         if is_variable.any():
             contributions[is_variable.T[is_listed]] = self._encode_variable(is_variable.T)
-        arrays = map(b",".join, self._split_by_record(contributions.tolist()))
-        return [Raw(b"[%b]" % items) for items in arrays]
+        return list(map(b",".join, self._split_by_record(contributions.tolist())))
 
     def to_columns(self, name: str) -> Mapping[str, TableColumn]:
         sums: dict[str, FloatArray] = {}
@@ -308,27 +327,21 @@ class Contributions(Output):
         arrays = self.rule_indices, self.points, self.weights
         return [array.T[mask] for array in arrays if array is not None]
 
-    def _build_contributions(
-        self, rule_indices: IndexArray, all_points: FloatArray, weights: FloatArray | None = None
-    ) -> list[Contribution]:
-        rules = map(self.table.rules.__getitem__, rule_indices.tolist())
-        weight_list = [UNSET] * len(all_points) if weights is None else weights.tolist()
-        return [
-            Contribution(rule.rule, rule.features, points, weight, rule.reference)
-            for rule, points, weight in zip(rules, all_points.tolist(), weight_list, strict=True)
-        ]
-
     def _encode_variable(self, mask: NDArray[np.bool_]) -> NDArray[np.object_]:
         """Encode the contributions at `mask`. A slope's points are rounded, so many are equal."""
         arrays = self._select(mask)
         keys = np.array([arrays[0], to_key(arrays[1])])
         examples, inverse = find_distinct_records(keys, arrays)
-        contributions = self._build_contributions(*(array[examples] for array in arrays))
-        return np.fromiter(map(json.encode, contributions), object).take(inverse)
+        contributions = self.table.build_contributions(*(array[examples] for array in arrays))
+        return _encode_each(contributions).take(inverse)
 
     def _split_by_record(self, contributions: list[Any]) -> list[Any]:
         ends = self.is_listed.sum(axis=0).cumsum().tolist()
         return [contributions[start:end] for start, end in pairwise([0, *ends])]
+
+
+def _encode_each(contributions: Sequence[Contribution]) -> NDArray[np.object_]:
+    return np.fromiter(JSON_ENCODER.encode_lines(contributions).splitlines(), object)
 
 
 def _to_nullable_list(values: FloatArray) -> list[Any]:

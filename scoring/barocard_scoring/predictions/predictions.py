@@ -7,7 +7,7 @@ from itertools import accumulate, pairwise, repeat
 from typing import Any, Self
 
 import numpy as np
-from msgspec import structs
+from msgspec import Raw, structs
 from numpy.typing import NDArray
 
 from barocard_scoring.errors import ImageError
@@ -28,6 +28,7 @@ from barocard_scoring.predictions.record import JSON_ENCODER, Prediction
 from barocard_scoring.schema.parsing import FloatArray
 from barocard_scoring.schema.validation import FeatureValidator, ValidationIssue
 
+_LINE_BREAK_ARRAY = Raw(b"[\n]")
 _FIELD_DEFAULTS = {field.name: field.default for field in structs.fields(Prediction)}
 
 
@@ -53,17 +54,18 @@ class ScoredBatch:
         return {name: output.to_encodable() for name, output in self.outputs.items()}
 
     @cached_property
-    def open_json_objects(self) -> list[bytes]:
-        """The JSON of each prediction without its closing brace, so that fields can be appended."""
+    def json_pieces(self) -> list[list[bytes]]:
+        """Columns that join into each prediction's JSON, which is left open for more fields."""
         if len(self.is_rejected) < MIN_GROUPED_RECORD_COUNT:
-            return _encode_open_objects(self.encodable_columns)
+            return _encode_pieces(self.outputs)
         examples, inverse = self.find_distinct()
         if len(examples) == len(inverse):
-            return _encode_open_objects(self.encodable_columns)
-        columns = {
-            name: output.select(examples).to_encodable() for name, output in self.outputs.items()
-        }
-        return list(map(_encode_open_objects(columns).__getitem__, inverse.tolist()))
+            return _encode_pieces(self.outputs)
+        pieces = _encode_pieces(
+            {name: item.select(examples) for name, item in self.outputs.items()}
+        )
+        objects = np.fromiter(map(b"".join, zip(*pieces, strict=True)), object)
+        return [objects.take(inverse).tolist()]
 
     def find_distinct(self) -> DistinctRecords:
         """Implement `Predictions.find_distinct`."""
@@ -204,11 +206,11 @@ class Predictions:
         columns = {name: output.to_list() for name, output in self.outputs.items()}
         return _build_records({**columns, **self._fields})
 
-    def to_json(self) -> bytes:
-        """Return the JSON array of `to_records`."""
-        columns = [self._batch.open_json_objects[self._records]]
+    def to_json(self, prefix: bytes = b"", suffix: bytes = b"") -> bytes:
+        """Return the JSON array of `to_records`. With `prefix` and `suffix`, it needs no copy."""
+        columns = [column[self._records] for column in self._batch.json_pieces]
         if not columns[0]:
-            return b"[]"
+            return prefix + b"[]" + suffix
         for name, values in self._fields.items():
             columns += _encode_field(name, values)
 
@@ -217,8 +219,8 @@ class Predictions:
         pieces = [b"},"] * (stride * len(columns[0]))
         for offset, column in enumerate(columns):
             pieces[offset::stride] = column
-        pieces[-1] = b"}]"
-        pieces.insert(0, b"[")
+        pieces[-1] = b"}]" + suffix
+        pieces.insert(0, prefix + b"[")
         return b"".join(pieces)
 
     def _get_error_codes(self) -> IndexArray:
@@ -237,8 +239,21 @@ def _build_records(columns: Mapping[str, Sequence[Any]]) -> list[Prediction]:
     return list(map(Prediction, *arguments, strict=False))
 
 
-def _encode_open_objects(columns: Mapping[str, Sequence[Any]]) -> list[bytes]:
-    return [content[:-1] for content in map(JSON_ENCODER.encode, _build_records(columns))]
+def _encode_pieces(outputs: Mapping[str, Output]) -> list[list[bytes]]:
+    """Return what comes before each record's contributions, those, and what comes after them.
+
+    The contributions are most of the text, so they bypass the encoder, which would copy them.
+    """
+    contributions = outputs["contributions"]
+    assert isinstance(contributions, Contributions)
+    items = contributions.encode_items()
+    columns = {
+        name: [_LINE_BREAK_ARRAY] * len(items) if output is contributions else output.to_encodable()
+        for name, output in outputs.items()
+    }
+    # JSON escapes every other line break.
+    lines = JSON_ENCODER.encode_lines(_build_records(columns)).split(b"\n")
+    return [lines[0:-1:2], items, [line[:-1] for line in lines[1::2]]]
 
 
 def _encode_field(name: str, values: Sequence[Any]) -> list[list[bytes]]:

@@ -18,7 +18,7 @@ class PredictRequest(Struct):
     ]
 
 
-class PredictResponse(ModelInfo):
+class PredictResponse(ModelInfo, frozen=True):
     predictions: Annotated[list[Prediction], Meta(description="One for each record, in order.")]
 
 

@@ -1,9 +1,9 @@
 """The endpoints under /v1."""
 
-from typing import Any
+from functools import lru_cache
 
-from msgspec import Raw, json
-from msgspec.structs import astuple
+from msgspec import json
+from msgspec.structs import asdict
 
 from barocard_service.api.fhir.endpoint import FhirEndpoint
 from barocard_service.api.json_parsing import read_json_records
@@ -15,6 +15,7 @@ from barocard_service.asgi.request import Request
 from barocard_service.asgi.responses import FHIR_JSON, JSON, Response
 from barocard_service.inference.decoder_pool import DecoderPool
 from barocard_service.inference.model_cache import ModelCache
+from barocard_service.inference.model_info import ModelInfo
 from barocard_service.pipeline.prediction_pipeline import PredictionPipeline
 
 
@@ -56,8 +57,7 @@ class V1Endpoints:
         predictions = await self._pipeline.predict(predictor, batch, get_context(request, options))
         if patient_check:
             predictions = predictions.with_fields(patient_check=[patient_check])
-        fields: list[Any] = [*astuple(predictor.model_info), Raw(predictions.to_json())]
-        return Response(json.encode(PredictResponse(*fields)))
+        return Response(predictions.to_json(_encode_response_prefix(predictor.model_info), b"}"))
 
     async def get_model(self, request: Request, name: str) -> Response:
         """Respond with a version's metadata, its `model.json` and its printed form."""
@@ -72,3 +72,9 @@ class V1Endpoints:
             if request.client.may_use_model(name)
         ]
         return Response(json.encode(ModelList(entries)))
+
+
+@lru_cache(maxsize=1024)
+def _encode_response_prefix(info: ModelInfo) -> bytes:
+    """Return the JSON of a `PredictResponse` up to the value of its last field, `predictions`."""
+    return json.encode(PredictResponse(**asdict(info), predictions=[])).removesuffix(b"[]}")

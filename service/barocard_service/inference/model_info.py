@@ -14,7 +14,7 @@ _MODEL_SCHEMA = {
 }
 
 
-class ModelInfo(Struct):
+class ModelInfo(Struct, frozen=True, cache_hash=True):
     """One version of a model."""
 
     model: str
@@ -27,7 +27,7 @@ class ModelInfo(Struct):
     notice: str
 
 
-class ModelDetails(ModelInfo):
+class ModelDetails(ModelInfo, frozen=True):
     """One version of a model, with its file and its printed form."""
 
     card: Annotated[Any, Meta(description="Its `model.json`.", extra_json_schema=_MODEL_SCHEMA)]
