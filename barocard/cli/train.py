@@ -16,7 +16,8 @@ from barocard_scoring.settings import get_rank
 from barocard_scoring.utils.atomic_io import check_files_absent
 
 if TYPE_CHECKING:
-    from barocard_scoring.models.base import Model, Provenance
+    from barocard_scoring.models.base import Model
+    from barocard_scoring.models.provenance import Provenance
     from barocard_scoring.schema.columns import Schema
 
 CHECKPOINT_DIRECTORY = ".checkpoints"

@@ -19,6 +19,39 @@ from barocard_training.example.writer import write_example
 from barocard_training.tip.config import ARCHITECTURES
 
 
+def edit_cards(regscore, riskscore):
+    """Return cards with the fields that this cohort's training does not write."""
+    ratio = {"name": "area_ratio", "type": "number", "formula": "systolic_pa_area / bsa"}
+    inputs = [{"name": name, "type": "number"} for name in ("systolic_pa_area", "bsa", "rvef")]
+    strict_axis = {"feature": "rvef", "cuts": [35.1, 40.6], "closed": ["left", "right"]}
+    typed_fields = {
+        "features": [ratio, *inputs],
+        "terms": [
+            {"feature": "area_ratio", "slope": 0.01, "start": 200, "end": 900, "average": 3},
+            {"axes": [strict_axis], "points": [4, 2, 0]},
+        ],
+        "checks": ["bsa < systolic_pa_area"],
+        "flag": regscore.flag.model_copy(update={"otherwise": "undecided"}),
+        "bands": [{"name": "low", "max": 25, "risk": 0.3}, {"name": "high", "risk": 0.8}],
+        "population": "synthetic patients",
+        "baseline": 20,
+        "risk": None,
+        "interval": None,
+        "spreads": [],
+    }
+    risk = {"table": [[-99, 0.2, 0.1], [0, 0.5, 0.3], [3, 0.8, 0.6]]}
+    follow_up = {"time": "years", "event": 1, "censored": 0, "competing": [2], "horizons": [5, 1]}
+    flag = riskscore.flag.model_copy(update={"threshold": 0.5})
+    score_fields = {"flag": flag, "risk": risk, "spreads": []}
+    survival_fields = {"link": "survival", "target": {"name": "status", "follow_up": follow_up}}
+    ordinal_fields = {"link": "ordinal", "target": {"name": "stage", "levels": ["I", "II", "III"]}}
+    return {
+        "typed": regscore.model_copy(update=typed_fields),
+        "survival": riskscore.model_copy(update=score_fields | survival_fields),
+        "ordinal": riskscore.model_copy(update=score_fields | ordinal_fields),
+    }
+
+
 def train_models(X, y, patients):
     options = {"flag": "ph > 25", "schema": "schema.json"}
     table = X.drop(columns="image")
@@ -30,6 +63,7 @@ def train_models(X, y, patients):
         "riskscore": RiskScore(5, **options).fit(table, y, patients).card_,
         "ics": IntervalCodedScore(**options).fit(table, interaction_target, patients).card_,
     }
+    models |= edit_cards(models["regscore"], models["riskscore"])
     ARCHITECTURES["compact"] = ARCHITECTURES["compact"]._replace(
         stage_count=1, embedding_dim=16, layer_count=1
     )

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from statsmodels.nonparametric.smoothers_lowess import lowess
 
-from barocard_scoring.models.base import Scores
+from barocard_scoring.models.scores import Scores
 from barocard_training.statistics.bootstrap import Clusters
 from barocard_training.statistics.curves import compute_calibration_curve, compute_decision_curve
 from barocard_training.statistics.events import Events

@@ -36,7 +36,7 @@ class TrainingConfig(FrozenModel):
     @classmethod
     def get_inherited_settings(cls, model: Model) -> dict[str, Any]:
         """Return the settings with which this method repeats the training of `model`."""
-        return dict(model.provenance.settings) if model.provenance.data_sha256 else {}
+        return dict(model.provenance.settings) if model.provenance.is_trained else {}
 
     @property
     def has_flag(self) -> bool:

@@ -18,9 +18,10 @@ from pydantic import Field, PrivateAttr, model_validator
 from barocard_scoring.errors import ImageError, ModelError
 from barocard_scoring.images.occlusion import GRID_SIZE, occlude_regions
 from barocard_scoring.images.types import PreprocessedImage, Preprocessing
-from barocard_scoring.models.base import Model, Scores
+from barocard_scoring.models.base import Model
 from barocard_scoring.models.descriptions import assemble_printout
 from barocard_scoring.models.network_inputs import NetworkInput, encode_inputs
+from barocard_scoring.models.scores import Scores
 from barocard_scoring.predictions.image_outputs import (
     build_preview,
     compare_demographics,

@@ -9,7 +9,7 @@ from barocard_scoring.schema.columns import Column, sort_derived_columns
 from barocard_scoring.schema.formulas import Check, Formula
 from barocard_scoring.schema.parsing import ABSENT, INVALID, UNKNOWN, FloatArray
 
-MAX_GIVEN_DECIMAL_PLACES = 7
+MAX_INPUT_DECIMAL_PLACES = 7
 
 
 def add_formula_inputs(names: Iterable[str], columns: Sequence[Column]) -> set[str]:
@@ -80,27 +80,31 @@ class FeatureDeriver:
         is_undefined, is_inconsistent = np.zeros(
             (2, len(self.derived_features), values.shape[1]), bool
         )
-        has_given_value = any(np.isfinite(rows[item.name]).any() for item in self.derived_features)
+        has_supplied_value = any(
+            np.isfinite(rows[item.name]).any() for item in self.derived_features
+        )
         rounding_errors = {
-            name: compute_rounding_errors(row) for name, row in rows.items() if has_given_value
+            name: compute_rounding_errors(row) for name, row in rows.items() if has_supplied_value
         }
 
         for index, feature in enumerate(self.derived_features):
-            formula, given = feature.parsed_formula, rows[feature.name]
+            formula, supplied = feature.parsed_formula, rows[feature.name]
             assert formula
             inputs = np.array([rows[name] for name in formula.names])
             computed = formula.evaluate(rows)
-            is_computed = ~np.isnan(computed) & (given != INVALID)
+            is_computed = ~np.isnan(computed) & (supplied != INVALID)
             is_undefined[index] = np.isnan(computed) & np.isfinite(inputs).all(axis=0)
 
-            if has_given_value:
+            if has_supplied_value:
                 propagated = _propagate_errors(formula, rows, computed, rounding_errors)
                 tolerance = rounding_errors[feature.name] + propagated
-                is_inconsistent[index] = np.isfinite(given) & (abs(given - computed) > tolerance)
+                is_inconsistent[index] = np.isfinite(supplied) & (
+                    abs(supplied - computed) > tolerance
+                )
                 np.copyto(rounding_errors[feature.name], propagated, where=is_computed)
 
-            given[(given == ABSENT) & (inputs != ABSENT).all(axis=0)] = UNKNOWN
-            np.copyto(given, computed, where=is_computed & ~is_inconsistent[index])
+            supplied[(supplied == ABSENT) & (inputs != ABSENT).all(axis=0)] = UNKNOWN
+            np.copyto(supplied, computed, where=is_computed & ~is_inconsistent[index])
 
         self._replace_unneeded_inputs(rows)
         return is_undefined, is_inconsistent
@@ -118,9 +122,9 @@ class FeatureDeriver:
 
 def compute_rounding_errors(values: FloatArray) -> FloatArray:
     """Return half a unit in the last decimal place of each value: 0.5 for 61, and 0.05 for 1.8."""
-    errors = np.full(len(values), 0.5 / 10**MAX_GIVEN_DECIMAL_PLACES)
+    errors = np.full(len(values), 0.5 / 10**MAX_INPUT_DECIMAL_PLACES)
     with np.errstate(all="ignore"):
-        for decimal_places in reversed(range(MAX_GIVEN_DECIMAL_PLACES)):
+        for decimal_places in reversed(range(MAX_INPUT_DECIMAL_PLACES)):
             errors[values.round(decimal_places) == values] = 0.5 / 10**decimal_places
     return errors
 

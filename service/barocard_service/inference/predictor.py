@@ -14,8 +14,9 @@ from msgspec import json
 from barocard_registry.history import ModelVersion
 from barocard_scoring.errors import ImageError
 from barocard_scoring.images.types import PreprocessedImage, Preprocessing
-from barocard_scoring.models.base import FeatureHistogram, Model
+from barocard_scoring.models.base import Model
 from barocard_scoring.models.card import Card
+from barocard_scoring.models.histogram import FeatureHistogram
 from barocard_scoring.models.image_model import MAX_BATCH_SIZE, ImageModel
 from barocard_scoring.models.loading import AnyModel
 from barocard_scoring.predictions.inference import infer

@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from barocard_scoring.models.base import FeatureHistogram, Model
+from barocard_scoring.models.base import Model
+from barocard_scoring.models.histogram import FeatureHistogram
 from barocard_scoring.models.terms import Axis
 from barocard_scoring.schema.parsing import FloatArray
 from barocard_service.monitoring import metrics
@@ -91,11 +92,11 @@ class DriftMonitor:
             [np.sum(flags == 1), np.sum(flags == 0), np.isnan(flags).sum()],
             [estimates[estimates > 0].sum(), -estimates[estimates < 0].sum()],
             [is_unusual_image.sum()],
-            self._model.count_bins(self._estimate_histogram, estimates),
+            self._estimate_histogram.count_bins(estimates),
         ]
         is_out_of_range = (issue_codes > 0) & ~np.isnan(values)
         for index, histogram in enumerate(self._feature_histograms):
-            bin_counts = self._model.count_bins(histogram, values[index])
+            bin_counts = histogram.count_bins(values[index])
             unknown_count = bin_counts[-1]
             increments += [bin_counts, [unknown_count, is_out_of_range[index].sum()]]
         return np.concatenate(increments)

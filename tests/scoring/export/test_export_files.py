@@ -79,7 +79,7 @@ def test_write_sql_gives_one_select(card, dialect):
     assert [statement.key for statement in statements] == ["select"]
 
 
-def test_write_sql_refuses_name_that_spark_would_substitute():
+def test_write_sql_rejects_name_that_spark_would_substitute():
     card = make_format_3_card(["${a}"], [make_step_term("${a}", [1], [0, 1])])
     with pytest.raises(BarocardError, match="would substitute a variable"):
         write_sql(card, "spark", "patients")
@@ -104,19 +104,19 @@ def test_export_invalid_option_names_cause(card, tmp_path, format, options, caus
     assert not (tmp_path / "file").exists()
 
 
-def test_export_image_model_is_refused(tmp_path):
+def test_export_image_model_is_rejected(tmp_path):
     with pytest.raises(BarocardError, match="image model cannot be exported"):
         barocard.export(barocard.load("plr", STORED / "registry"), tmp_path / "file", "sql")
 
 
-def test_workbook_past_excel_limit_is_refused():
+def test_workbook_past_excel_limit_is_rejected():
     levels = [f"level {index}" for index in range(80)]
     term = make_level_term("a", dict.fromkeys(levels, 1))
     with pytest.raises(BarocardError, match="Excel allows 8,192 and 64"):
         build_workbook(make_format_3_card([make_categorical_feature("a", *levels)], [term]))
 
 
-def test_range_past_cell_limit_is_refused(tmp_path):
+def test_range_past_cell_limit_is_rejected(tmp_path):
     def make_grid(names):
         axes = [{"feature": name, "cuts": list(range(19))} for name in names]
         return {"axes": axes, "points": [[1] * 20] * 20}

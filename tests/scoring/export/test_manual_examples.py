@@ -40,7 +40,7 @@ def test_published_scores_are_evaluated():
     assert predict_record(load("equation.json"), **record).estimate == 34.12
 
 
-def test_exports_give_documented_estimate(capsys):
+def test_exports_return_documented_estimate(capsys):
     page = "docs/export.md"
     run_shell(extract_examples(page, "sh")[0])
     duckdb_script, _spark_script, nomogram_script = extract_examples(page, "python")

@@ -124,9 +124,11 @@ def test_predict_accepts_derived_values_without_inputs(card, record):
     assert predict_record(card, **record).estimate == 27.5
 
 
-@pytest.mark.parametrize("given", [{"rvef": 61}, {"rvef": 60.7}, {"rvesvi": 28}, {"rvef": None}])
-def test_predict_accepts_derived_value_within_rounding(card, given):
-    assert predict_record(card, **INPUTS, **given).estimate == 27.5
+@pytest.mark.parametrize(
+    "derived_fields", [{"rvef": 61}, {"rvef": 60.7}, {"rvesvi": 28}, {"rvef": None}]
+)
+def test_predict_accepts_derived_value_within_rounding(card, derived_fields):
+    assert predict_record(card, **INPUTS, **derived_fields).estimate == 27.5
 
 
 @pytest.mark.parametrize(

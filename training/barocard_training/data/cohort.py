@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from barocard_scoring.models.base import Target
+from barocard_scoring.models.target import Target
 from barocard_scoring.schema.columns import Column, Feature, Schema
 from barocard_scoring.schema.derivation import add_formula_inputs, select_checks
 from barocard_scoring.schema.parsing import UNKNOWN, FloatArray

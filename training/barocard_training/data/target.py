@@ -10,7 +10,7 @@ import pandas as pd
 from pandas.api.types import is_bool_dtype
 
 from barocard_scoring.errors import TableError
-from barocard_scoring.models.base import Target
+from barocard_scoring.models.target import Target
 from barocard_scoring.schema.columns import Column, Feature, Schema
 from barocard_scoring.schema.parsing import INVALID, NA_TOKENS, FloatArray
 from barocard_scoring.tabular.dataframe_parsing import (

@@ -146,7 +146,7 @@ def build_model_schema(model: Model, target: str, table_schema: Schema | None) -
     if follow_up := model.target.follow_up:
         columns.append(Column(name=follow_up.time, unit=follow_up.unit))
     # A published card's notice describes its own cohort, so only a trained model's is inherited.
-    notice = model.notice if model.provenance.data_sha256 and model.notice != NOTICE else None
+    notice = model.notice if model.provenance.is_trained and model.notice != NOTICE else None
     table_schema = table_schema or Schema(synthetic=model.provenance.synthetic)
 
     model_names = NameIndex(column.name for column in columns)

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from barocard_scoring.errors import TableError
-from barocard_scoring.models.base import FeatureHistogram, Model
+from barocard_scoring.models.base import Model
+from barocard_scoring.models.histogram import FeatureHistogram
 from barocard_scoring.schema.columns import Column, Feature, sort_derived_columns
 from barocard_scoring.schema.parsing import FloatArray
 from barocard_scoring.tabular.dataframe_parsing import get_column, parse_dataframe
@@ -111,6 +112,6 @@ def compute_bin_fractions(
     model: Model, histogram: FeatureHistogram, values: FloatArray
 ) -> FloatArray:
     """Return the fraction of the valid `values` in each bin, then the fraction that is unknown."""
-    counts = model.count_bins(histogram, values[~np.isinf(values)])  # infinity encodes an error
+    counts = histogram.count_bins(values[~np.isinf(values)])  # infinity encodes an error
     fractions: FloatArray = counts / (counts.sum() or 1)
     return fractions

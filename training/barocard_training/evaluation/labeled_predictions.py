@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from barocard_scoring.models.base import Model, Scores
+from barocard_scoring.models.base import Model
+from barocard_scoring.models.scores import Scores
 from barocard_training.data.labeled_rows import LabeledRows
 from barocard_training.outcomes import get_outcome
 from barocard_training.statistics.sample import PredictionSample

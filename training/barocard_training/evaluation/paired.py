@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from barocard_scoring.errors import ModelError, TableError
-from barocard_scoring.models.base import Model, Scores
+from barocard_scoring.models.base import Model
+from barocard_scoring.models.scores import Scores
 from barocard_scoring.schema.parsing import FloatArray
 from barocard_scoring.utils.number_text import parse_number
 from barocard_training.outcomes import get_outcome

@@ -9,9 +9,10 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from barocard_scoring.models.base import Model, Scores
+from barocard_scoring.models.base import Model
 from barocard_scoring.models.card import Card
 from barocard_scoring.models.risk import Band, find_band_indices
+from barocard_scoring.models.scores import Scores
 from barocard_training.evaluation import sites
 from barocard_training.evaluation.labeled_predictions import LabeledPredictions
 from barocard_training.evaluation.paired import PairedComparison

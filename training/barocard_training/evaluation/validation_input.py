@@ -59,7 +59,7 @@ def is_refitted(model: Model) -> bool:
 
 def check_retrainable(card: Card) -> None:
     """Raise a `ModelError` if no training would give `card`."""
-    if not card.provenance.data_sha256:
+    if not card.provenance.is_trained:
         raise ModelError(_NO_TRAINING_MESSAGE.format("this card was not trained by barocard"))
     if is_refitted(card):
         raise ModelError(_NO_TRAINING_MESSAGE.format("this card was refitted from another"))

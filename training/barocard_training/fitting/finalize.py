@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from barocard_scoring.models.base import FORMAT, NOTICE, FeatureHistogram, Model, Provenance
+from barocard_scoring.models.base import FORMAT, NOTICE, Model
 from barocard_scoring.models.calibration import RiskCurve
 from barocard_scoring.models.card import Card
 from barocard_scoring.models.descriptions import MIN_EVENTS_PER_CANDIDATE, format_event_shortage
+from barocard_scoring.models.histogram import FeatureHistogram
 from barocard_scoring.models.link import LinkName
+from barocard_scoring.models.provenance import Provenance
 from barocard_scoring.models.terms import AnyTerm
 from barocard_scoring.schema.columns import Feature, validate_formulas
 from barocard_scoring.schema.parsing import FloatArray
@@ -207,5 +209,5 @@ def _build_histogram(model: Model, feature: Feature, values: FloatArray) -> Feat
     sample = values[~np.isnan(values)][:: 1 + len(values) // MAX_HISTOGRAM_ROWS]
     cuts = () if feature.levels else tuple(compute_quantile_cuts(sample, HISTOGRAM_BINS))
     histogram = FeatureHistogram.empty(feature.name, cuts, feature.levels)
-    fractions = (model.count_bins(histogram, values) / len(values)).round(3)
+    fractions = (histogram.count_bins(values) / len(values)).round(3)
     return histogram.model_copy(update={"shares": fractions.tolist()})

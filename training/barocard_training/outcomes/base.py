@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from barocard_scoring.models.base import Model, Scores
+from barocard_scoring.models.base import Model
 from barocard_scoring.models.flag import Flag
+from barocard_scoring.models.scores import Scores
 from barocard_scoring.schema.parsing import FloatArray
 from barocard_training.data.cohort import Cohort
 from barocard_training.outcomes.metric import CONDITION_METRICS, NEGATIVE_FLAG_METRICS, Metric

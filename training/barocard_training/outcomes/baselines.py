@@ -17,7 +17,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
-from barocard_scoring.models.base import Scores
+from barocard_scoring.models.scores import Scores
 from barocard_scoring.schema.parsing import FloatArray
 from barocard_training.data.cohort import Cohort
 from barocard_training.statistics.risk_regression import RiskRegression

@@ -7,7 +7,7 @@ from typing import ClassVar
 import numpy as np
 import pandas as pd
 
-from barocard_scoring.models.base import Scores
+from barocard_scoring.models.scores import Scores
 from barocard_scoring.schema.parsing import FloatArray
 from barocard_training.data.cohort import Cohort
 from barocard_training.outcomes.base import Outcome

@@ -24,7 +24,7 @@ class RegScoreConfig(SearchConfig):
     @classmethod
     def get_inherited_settings(cls, model: Model) -> dict[str, Any]:
         settings = super().get_inherited_settings(model)
-        if isinstance(model, Card) and not model.provenance.data_sha256:
+        if isinstance(model, Card) and not model.provenance.is_trained:
             settings["n_rules"] = max(1, len(model.rules))
         if "loss" in settings:  # a card of format 1 may store None
             settings["loss"] = settings["loss"] or "squared"

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from barocard_scoring.models.base import Scores
+from barocard_scoring.models.scores import Scores
 from barocard_scoring.schema.parsing import FloatArray
 from barocard_training.statistics.bootstrap import Clusters
 

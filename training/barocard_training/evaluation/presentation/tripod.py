@@ -108,7 +108,7 @@ def build_tripod_tables(contents: ReportContents) -> list[DisplayTable]:
     """Divide all items between the report and the authors, given what the report contains."""
     model, _, validation = contents
     responses = _describe_model(model)
-    if model.provenance.data_sha256:
+    if model.provenance.is_trained:
         responses |= _describe_training(contents)
     if is_refitted(model):  # the method and the candidates are those of the original card
         responses.pop("12c", None)
@@ -162,7 +162,7 @@ def _describe_input_checks(model: Model) -> Iterator[str]:
 
 def _describe_cutoff(model: Model) -> str:
     settings = model.provenance.settings
-    if not model.flag or not model.provenance.data_sha256 or is_refitted(model):
+    if not model.flag or not model.provenance.is_trained or is_refitted(model):
         return ""
     if settings.get("cutoff") is not None:
         return "The authors set the flag's cutoff."
