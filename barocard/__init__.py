@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from barocard_training.evaluation.report import report
     from barocard_training.evaluation.validate import validate
     from barocard_training.ics.estimator import IntervalCodedScore
+    from barocard_training.prognosis.estimators import OrdinalScore, SurvivalScore
     from barocard_training.refit import refit
     from barocard_training.regscore.estimator import RegScore
     from barocard_training.riskscore.estimator import RiskScore
@@ -30,10 +31,12 @@ __all__ = [
     "BarocardError",
     "Card",
     "IntervalCodedScore",
+    "OrdinalScore",
     "RegScore",
     "Registry",
     "RiskScore",
     "Schema",
+    "SurvivalScore",
     "TIPClassifier",
     "TIPRegressor",
     "TrainingWarning",

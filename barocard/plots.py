@@ -1,6 +1,7 @@
 """The report's plots. Each returns a matplotlib `Figure`, and draws on `ax` if one is passed."""
 
 from barocard_training.evaluation.plots import performance, training, validation
+from barocard_training.evaluation.plots.incidence import plot_incidence
 from barocard_training.evaluation.plots.nomogram import plot_nomogram
 
 __all__ = [
@@ -11,6 +12,7 @@ __all__ = [
     "error_by_rules",
     "estimate_calibration",
     "feature_selection",
+    "incidence",
     "mean_weights",
     "nomogram",
     "prediction_stability",
@@ -25,6 +27,7 @@ bland_altman = performance.plot_bland_altman
 calibration = performance.plot_calibration
 decision_curve = performance.plot_decision_curve
 estimate_calibration = performance.plot_estimate_calibration
+incidence = plot_incidence
 roc = performance.plot_roc
 subgroups = performance.plot_subgroups
 

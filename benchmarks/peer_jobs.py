@@ -159,6 +159,49 @@ def fasterrisk(X, y, new, k):
     }
 
 
+def ridge_cox(X, events, times, new, horizon):
+    from sklearn.model_selection import GridSearchCV, KFold
+    from sksurv.linear_model import CoxPHSurvivalAnalysis
+    from sksurv.util import Surv
+
+    folds = KFold(3, shuffle=True, random_state=0)
+    search = GridSearchCV(CoxPHSurvivalAnalysis(), {"alpha": [1.0, 30.0, 300.0]}, cv=folds)
+    model = search.fit(X, Surv.from_arrays(events, times)).best_estimator_
+    risks = [1 - float(curve(horizon)) for curve in model.predict_survival_function(new)]
+    return {"scores": model.predict(new).tolist(), "risks": risks}
+
+
+def coxnet(X, events, times, new, horizon):
+    """Time five-fold cross-validation of a path, with one fit of the whole path in each fold."""
+    from sklearn.model_selection import KFold
+    from sksurv.linear_model import CoxnetSurvivalAnalysis
+    from sksurv.metrics import concordance_index_censored
+    from sksurv.util import Surv
+
+    y = Surv.from_arrays(events, times)
+    start_time = process_time()
+    alphas = CoxnetSurvivalAnalysis(l1_ratio=0.9, alpha_min_ratio=0.01).fit(X, y).alphas_
+    concordances = np.zeros(len(alphas))
+    for train, test in KFold(5, shuffle=True, random_state=0).split(X):
+        path = CoxnetSurvivalAnalysis(l1_ratio=0.9, alphas=alphas).fit(X[train], y[train])
+        for index, alpha in enumerate(alphas):
+            scores = path.predict(X[test], alpha)
+            concordances[index] += concordance_index_censored(events[test], times[test], scores)[0]
+    best_alphas = [alphas[concordances.argmax()]]
+    CoxnetSurvivalAnalysis(l1_ratio=0.9, alphas=best_alphas, fit_baseline_model=True).fit(X, y)
+    return {"cpu_seconds": process_time() - start_time}
+
+
+def incidence(statuses, times, horizon):
+    from sksurv.nonparametric import cumulative_incidence_competing_risks
+
+    event_times, estimates, intervals = cumulative_incidence_competing_risks(
+        statuses, times, conf_type="log-log"
+    )
+    index = event_times.searchsorted(horizon, "right") - 1
+    return [estimates[1, index], *intervals[1, :, index]]
+
+
 if __name__ == "__main__":
     job, directory, settings = sys.argv[1:]
     result = globals()[job](**np.load(f"{directory}/arrays.npz"), **json.loads(settings))

@@ -34,6 +34,7 @@ def evaluate(
     model: options.ModelArgument,
     table: options.TableArgument,
     target: options.TargetOption = None,
+    time: options.TimeOption = None,
     group: options.GroupOption = None,
     no_group: options.NoGroupOption = False,
     by: ByOption = None,
@@ -50,6 +51,7 @@ def evaluate(
         loaded,
         io.read_model_table(table, [loaded, *filter(None, [other])], encoding, decimal),
         target=target,
+        time=time,
         group=options.resolve_group(group, no_group),
         by=by or (),
         against=other,
@@ -63,6 +65,7 @@ def validate(
     table: options.TableArgument,
     site: SiteOption = None,
     target: options.TargetOption = None,
+    time: options.TimeOption = None,
     group: options.GroupOption = None,
     no_group: options.NoGroupOption = False,
     by: ByOption = None,
@@ -83,6 +86,7 @@ def validate(
         card,
         io.read_model_table(table, [card, *filter(None, [other])], encoding, decimal),
         target=target,
+        time=time,
         group=options.resolve_group(group, no_group),
         site=site,
         by=by or (),
@@ -100,7 +104,7 @@ def compare(
     table: options.TableArgument,
     target: Annotated[str, typer.Option(metavar="COL", help="The column to estimate.")],
     method: Annotated[
-        Literal["regscore", "riskscore", "ics"] | None,
+        Literal["regscore", "riskscore", "ics", "survival", "ordinal"] | None,
         typer.Option(
             help="riskscore and ics both compare risk scores, the default for two classes."
         ),
@@ -112,6 +116,16 @@ def compare(
         ),
     ] = None,
     flag: options.FlagOption = None,
+    time: Annotated[str | None, typer.Option(metavar="COL", help="The follow-up times.")] = None,
+    horizon: Annotated[
+        float | None, typer.Option(metavar="T", help="With --time: the time of the risks.")
+    ] = None,
+    positive: Annotated[
+        str | None, typer.Option(metavar="LEVEL", help="The positive class, or the event's status.")
+    ] = None,
+    censored: Annotated[
+        str | None, typer.Option(metavar="CODE", help="With --time: the censored status (0).")
+    ] = None,
     group: options.GroupOption = None,
     no_group: options.NoGroupOption = False,
     ignore: options.IgnoreOption = None,
@@ -138,6 +152,10 @@ def compare(
         method=method,
         rules=rules or None,
         flag=flag,
+        time=time,
+        horizons=None if horizon is None else [horizon],
+        positive=positive,
+        censored=censored,
         ignore=ignore or (),
         schema=table_schema,
         folds=folds,
@@ -158,6 +176,7 @@ def write_report(
     site: SiteOption = None,
     against: AgainstOption = None,
     target: options.TargetOption = None,
+    time: options.TimeOption = None,
     group: options.GroupOption = None,
     no_group: options.NoGroupOption = False,
     by: ByOption = None,
@@ -190,6 +209,7 @@ def write_report(
                 loaded,
                 rows,
                 target=target,
+                time=time,
                 group=group_choice,
                 site=site,
                 by=by,
@@ -203,6 +223,7 @@ def write_report(
         loaded,
         rows,
         target=target,
+        time=time,
         group=group_choice,
         by=by or (),
         against=None if validation and validation.reproduces_model else other,

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 _PARAMETER_NAME = re.compile(r"`(?P<name>[a-z][a-z0-9_]*)(?P<negation>=False)?`")
 # The parameters whose option is not the parameter's name with hyphens.
-_OPTION_NAMES = {"n_rules": "--rules", "monotone": "--rising or --falling"}
+_OPTION_NAMES = {"n_rules": "--rules", "horizons": "--horizon", "monotone": "--rising or --falling"}
 
 
 def read_model_table(

@@ -37,7 +37,9 @@ def add_method_options(command: Callable[..., None]) -> Callable[..., None]:
 
 def _iter_options() -> Iterator[Option]:
     """Yield each option once. Its help names the methods that have it."""
-    default_text = "Default: regscore, riskscore for two classes, plr with --image."
+    default_text = (
+        "Default: regscore, riskscore for two classes, survival with --time, plr with --image."
+    )
     yield Option("method", Literal[*METHODS], default_text)
     yield from COMMON_OPTIONS
 
@@ -63,6 +65,7 @@ def _build_settings(values: dict[str, Any]) -> dict[str, Any]:
         raise ModelError("a feature cannot be both rising and falling")
     values["monotone"] = dict.fromkeys(rising, 1) | dict.fromkeys(falling, -1)
     values["cuts"] = _parse_cuts(values["cuts"] or [])
+    values["horizons"] = values.pop("horizon")
     values["n_rules"] = values.pop("rules")
     return {name: value for name, value in values.items() if value not in (None, [], {})}
 

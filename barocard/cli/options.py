@@ -29,6 +29,10 @@ DecimalOption = Annotated[
     Literal[".", ","] | None,
     typer.Option(help="The table's decimal separator, if its cells do not show it."),
 ]
+TimeOption = Annotated[
+    str | None,
+    typer.Option(metavar="COL", help="The follow-up times, if not named as in the model."),
+]
 TargetOption = Annotated[
     str | None,
     typer.Option(metavar="COL", help="The measured column, if not named as in the model."),

@@ -17,6 +17,7 @@ def refit(
         typer.Option(metavar="DIR", help="The output directory. Without it, only print."),
     ] = None,
     target: options.TargetOption = None,
+    time: options.TimeOption = None,
     group: options.GroupOption = None,
     no_group: options.NoGroupOption = False,
     update: Annotated[
@@ -41,6 +42,7 @@ def refit(
         original,
         io.read_model_table(table, [original], encoding, decimal),
         target=target,
+        time=time,
         group=options.resolve_group(group, no_group),
         update=update,
         flag=flag,

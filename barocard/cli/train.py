@@ -127,7 +127,11 @@ def _print_columns(names_by_outcome: Mapping[str, Sequence[str]]) -> None:
 def _print_size_curve(provenance: Provenance) -> None:
     """Print the cross-validated performance at each number of rules that training tried."""
     curves = provenance.curves
-    for key, label in (("mae_by_rules", "Error"), ("auc_by_rules", "AUC")):
+    for key, label in (
+        ("mae_by_rules", "Error"),
+        ("auc_by_rules", "AUC"),
+        ("concordance_by_rules", "Concordance"),
+    ):
         if key in curves:
             curve = zip(curves["rules"], curves[key], strict=True)
             values = ", ".join(f"{rule_count:g}: {value:g}" for rule_count, value in curve)

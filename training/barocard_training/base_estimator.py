@@ -40,8 +40,8 @@ class TableEstimator(BaseEstimator):  # type: ignore[misc]
         check_is_fitted(self, "model_")
         self.model_.save(directory, schema=self.schema_, overwrite=overwrite)
 
-    def _build_config[C: TrainingConfig](self, config_class: type[C]) -> C:
-        """Validate the estimator's parameters as an instance of `config_class`."""
+    def _build_config[C: TrainingConfig](self, config_class: type[C], **fields: Any) -> C:
+        """Validate the estimator's parameters, and `fields`, as an instance of `config_class`."""
         seed = self.random_state
         if not isinstance(seed, int | np.integer):
             seed = check_random_state(seed).randint(2**31)
@@ -50,7 +50,7 @@ class TableEstimator(BaseEstimator):  # type: ignore[misc]
             for name, value in self.get_params(deep=False).items()
             if value is not None and name in config_class.model_fields
         }
-        return config_class.from_dict(settings | {"seed": seed}, type(self).__name__)
+        return config_class.from_dict(settings | fields | {"seed": seed}, type(self).__name__)
 
     def _validate_training_input(self, X: Any, y: Any, groups: Any) -> TrainingInput:
         """Convert the arguments of `fit` to pandas objects, and record the feature names.

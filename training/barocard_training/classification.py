@@ -144,14 +144,18 @@ def build_logistic_card(
     flag_config = config.model_copy(update={"flag": flag})
     card = calibrate_score(card, flag_config, validation, risk)
     card = attach_provenance(card, cohort, config, validation, method, **score.provenance)
+    warn_if_no_better_than_chance(card)
+    return card
 
+
+def warn_if_no_better_than_chance(card: Card) -> None:
+    """Warn if the confidence interval of a score's AUC includes 0.5."""
     lowest_auc, _ = card.provenance.metric_intervals.get("auc", (1.0, 1.0))
     if card.terms and lowest_auc <= 0.5:
         warn_training(
             "the confidence interval of the cross-validated AUC includes 0.5, so the card may fit "
             "only noise: evaluate it on other patients"
         )
-    return card
 
 
 def _fit_risk_curve(

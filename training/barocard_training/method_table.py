@@ -34,6 +34,8 @@ class Method(NamedTuple):
     """The options besides `COMMON_OPTIONS`."""
     fixed_settings: Mapping[str, Any] = {}
     has_images: bool = False
+    implied_by: tuple[str, ...] = ()
+    """Settings that make this the default method. The first such method in the table wins."""
 
 
 COMMON_OPTIONS = (
@@ -44,7 +46,7 @@ COMMON_OPTIONS = (
 )
 _RULES = Option("rules", str, "maximum rule count (5; ics: auto), or auto.", "K")
 _BINS = Option("bins", Literal["learned", "mdlp", "tertile"], "binning method (learned).")
-_POSITIVE = Option("positive", str, "the positive class.", "LEVEL")
+_POSITIVE = Option("positive", str, "the positive class, or the status of the event.", "LEVEL")
 _CARD_OPTIONS = (
     _RULES,
     Option("require", list[str], "a feature that the card must use. Repeatable.", "COL"),
@@ -84,6 +86,7 @@ def _make_image_method(description: str, head: str, *options: Option) -> Method:
         options=(*_IMAGE_OPTIONS, *options),
         fixed_settings={"head": head},
         has_images=True,
+        implied_by=("image",),
     )
 
 
@@ -121,6 +124,27 @@ METHODS = {
             Option("gamma", str, "hinge loss weight; lower gives a smaller card (auto).", "NUMBER"),
             Option("n_bins", str, "bins before merging (auto).", "N"),
         ),
+    ),
+    "survival": Method(
+        "SurvivalScore: a sparse proportional-hazards regression, with integer points",
+        config="barocard_training.prognosis.config:SurvivalConfig",
+        trainer="barocard_training.prognosis.train:train_cards",
+        estimator="barocard_training.prognosis.estimators:SurvivalScore",
+        options=(
+            *_POCKET_SCORE_OPTIONS,
+            _POSITIVE,
+            Option("time", str, "the column of follow-up times.", "COL"),
+            Option("horizon", list[float], "give the risk by this time. Repeatable.", "T"),
+            Option("censored", str, "the status of a censored row (0).", "CODE"),
+        ),
+        implied_by=("time", "horizons", "censored"),
+    ),
+    "ordinal": Method(
+        "OrdinalScore: a sparse proportional-odds regression, with integer points",
+        config="barocard_training.prognosis.config:OrdinalConfig",
+        trainer="barocard_training.prognosis.train:train_cards",
+        estimator="barocard_training.prognosis.estimators:OrdinalScore",
+        options=(*_POCKET_SCORE_OPTIONS, _POSITIVE),
     ),
     "plr": _make_image_method(
         "A network on the image and the table, which gives each feature a personal weight", "plr"

@@ -26,6 +26,8 @@ def get_setting_names(method: str) -> set[str]:
 
 def make_config(method: str, settings: Mapping[str, Any]) -> TrainingConfig:
     """Validate `settings`, and return the configuration of `method`."""
+    if unsupported_names := sorted(settings.keys() - get_setting_names(method)):
+        raise ModelError(f"`{unsupported_names[0]}` does not apply to `method` {method}")
     fields = {**settings, **METHODS[method].fixed_settings}
     return _get_config_class(method).from_dict(fields, method)
 
@@ -40,8 +42,11 @@ def _find_method(config: TrainingConfig) -> Method:
     return next(method for method in METHODS.values() if method.config == name)
 
 
-def choose_default_method(training_input: TrainingInput) -> str:
-    """Return "riskscore" if the target has two classes, and "regscore" otherwise."""
+def choose_default_method(training_input: TrainingInput, settings: Collection[str]) -> str:
+    """Return the method that one of `settings` implies, or else the one for the target's values."""
+    for name, method in METHODS.items():
+        if any(setting in settings for setting in method.implied_by):
+            return name
     return "riskscore" if training_input.has_two_classes else "regscore"
 
 
@@ -50,7 +55,7 @@ def get_method(model: AnyModel) -> str:
     method = model.provenance.method or ""
     if method in METHODS:
         return method
-    return "regscore" if model.link_function.estimates_target else "ics"
+    return model.link_function.default_method
 
 
 def get_retraining_settings(
@@ -63,7 +68,7 @@ def get_retraining_settings(
     settings = _get_config_class(get_method(model)).get_inherited_settings(model)
     if available_columns is not None:
         settings |= _filter_constraints(settings, NameIndex(available_columns))
-    if model.flag and not model.target.classes:
+    if model.flag and model.target_feature.type == "number":
         settings["flag"] = model.flag.model_copy(update={"cutoff": None})
     return settings | {"seed": model.provenance.seed or 0}
 

@@ -85,7 +85,8 @@ def train(
     target : str, optional
         The column to estimate. With `like`, it is by default that model's target.
     method : str, optional
-        By default "regscore", or "riskscore" for two classes, or "plr" with `image`.
+        By default "regscore", or "riskscore" for two classes, "survival" with `time`, and "plr"
+        with `image`.
     like : Card or ImageModel, optional
         A model whose method, settings, schema, group and features to reuse.
     all_fields : bool, default=False
@@ -164,8 +165,7 @@ def train(
     else:
         training_input = TrainingInput(table, target, group, table_schema or Schema(), None, ignore)
 
-    method = method or ("plr" if "image" in settings else None)
-    method = method or methods.choose_default_method(training_input)
+    method = method or methods.choose_default_method(training_input, settings)
     config = _build_config(method, settings, inherited_settings)
     (model, *alternatives), cohort = methods.train_model(training_input, config, checkpoints)
     return TrainingResult(model, alternatives, cohort.schema, _account_for_columns(cohort, model))
@@ -176,9 +176,6 @@ def _build_config(
 ) -> TrainingConfig:
     """Merge the `requested` settings over those `inherited` from an earlier model."""
     supported_names = methods.get_setting_names(method)
-    if unsupported_names := sorted(requested.keys() - supported_names):
-        raise ModelError(f"`{unsupported_names[0]}` does not apply to `method` {method}")
-
     settings = {name: value for name, value in inherited.items() if name in supported_names}
     if requested.keys() & {"flag", "sensitivity", "cutoff"}:
         settings |= {"sensitivity": None, "cutoff": None}

@@ -138,6 +138,9 @@ def format_metrics(model: Model) -> Iterator[str]:
         heading += ", corrected for optimism, with 95% confidence intervals"
     if comparisons := list(_format_error_comparisons(provenance)):
         yield f"{heading}: {'; '.join(comparisons)}."
+    elif "concordance" in metrics:
+        concordance = _format_metric(provenance, "concordance", ".3f")
+        yield f"{heading}: concordance {concordance}, against 0.5 for guessing."
     elif "auc" in metrics:
         auc = _format_metric(provenance, "auc", ".3f")
         yield f"{heading}: AUC {auc}, against 0.5 for guessing."

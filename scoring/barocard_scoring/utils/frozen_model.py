@@ -88,6 +88,13 @@ class FrozenModel(BaseModel):
             lines.append(f'  "{key}": {text}')
         return "{\n" + ",\n".join(lines) + "\n}\n"
 
+    def __eq__(self, other: object) -> bool:
+        """Compare the fields alone. Pydantic would also compare cached arrays, which raises."""
+        names = type(self).model_fields
+        return type(self) is type(other) and all(
+            getattr(self, name) == getattr(other, name) for name in names
+        )
+
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
         """Return a validated copy with some fields replaced.
 

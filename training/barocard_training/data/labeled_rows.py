@@ -7,11 +7,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from barocard_scoring.errors import TableError
+from barocard_scoring.errors import ModelError, TableError
 from barocard_scoring.models.base import Model
 from barocard_scoring.models.target import Target
 from barocard_scoring.schema.parsing import FloatArray
 from barocard_scoring.tabular.dataframe_parsing import get_column
+from barocard_scoring.utils.name_matching import NameIndex
 from barocard_training.data.derivation import DerivedTable, build_recorded_schema
 from barocard_training.data.diagnostics import ColumnError
 from barocard_training.data.groups import (
@@ -51,6 +52,18 @@ def get_target_kind(target: Target) -> TargetKind:
     if target.levels:
         return OrderedTarget()
     return BinaryTarget() if target.classes else NumericTarget()
+
+
+def rename_time_column(model: Model, table: pd.DataFrame, time: str | None) -> pd.DataFrame:
+    """Return `table` with its column `time`, if one is named, as the model's follow-up time."""
+    if time is None:
+        return table
+    if not model.target.follow_up:
+        raise ModelError("`time` applies only to a model of the time to an event")
+    name, times = model.target.follow_up.time, get_column(table, time)
+    replaced = NameIndex([name, time])
+    table = table.loc[:, [not replaced.find(str(column)) for column in table.columns]]
+    return table.assign(**{name: times})
 
 
 def select_labeled_rows(

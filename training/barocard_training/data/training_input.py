@@ -58,11 +58,11 @@ class TrainingInput:
         """
         schema = read_schema(schema)
         features = [*map(str, X.columns), *(item.name for item in schema.columns if item.formula)]
-        table, target = _append_column(X, pd.Series(y), "target")
+        table, target = append_column(X, pd.Series(y), "target")
         if table is X:
             warn_training(f"{target} is the target, and is left out of the features")
         if groups is not None and groups is not False:
-            table, groups = _append_column(table, pd.Series(groups), "group")
+            table, groups = append_column(table, pd.Series(groups), "group")
         return cls(table, target, groups, schema, features, sorts_classes=True)
 
     @classmethod
@@ -187,7 +187,7 @@ def _find_accepted_ranges(model: Model, table_schema: Schema | None) -> dict[str
     return ranges
 
 
-def _append_column(table: pd.DataFrame, cells: pd.Series, role: str) -> tuple[pd.DataFrame, str]:
+def append_column(table: pd.DataFrame, cells: pd.Series, role: str) -> tuple[pd.DataFrame, str]:
     """Return a table that has `cells`, and their column's name. `role` is the default name."""
     if len(cells) != len(table):
         raise TableError(f"the table has {len(table)} rows, but the {role} {len(cells)}")

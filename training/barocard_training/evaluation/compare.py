@@ -16,14 +16,15 @@ from barocard_training.data.preparation import prepare_cohort
 from barocard_training.data.training_input import SchemaLike, TrainingInput, read_schema
 from barocard_training.evaluation.presentation.printable import PrintableComparison
 from barocard_training.evaluation.resampling import plan_folds, run_resamples
-from barocard_training.methods import fit_cards, make_config
+from barocard_training.method_table import METHODS as METHOD_TABLE
+from barocard_training.methods import choose_default_method, fit_cards, make_config
 from barocard_training.outcomes import get_outcome
 from barocard_training.outcomes.base import Outcome
 from barocard_training.statistics.sample import PredictionSample
 
-METHODS = ("regscore", "riskscore", "ics")
+METHODS = ("regscore", "riskscore", "ics", "survival", "ordinal")
 REGSCORE_SIZES = (5, 20, 50)
-RISKSCORE_SIZES = (5, 10)
+POCKET_SCORE_SIZES = (5, 10)
 MAX_FOLD_COUNT = 100
 
 
@@ -41,6 +42,10 @@ def compare(
     method: str | None = None,
     rules: Sequence[int] | None = None,
     flag: str | None = None,
+    time: str | None = None,
+    horizons: Sequence[float] | None = None,
+    positive: str | None = None,
+    censored: str | None = None,
     ignore: Sequence[str] = (),
     schema: SchemaLike = None,
     folds: int = FOLD_COUNT,
@@ -58,13 +63,15 @@ def compare(
     groups : array-like of shape (rows,), str or False, optional
         Each row's patient. No patient is split between folds. By default, an identifier among
         the columns of `X` is detected, as in training. False declines that.
-    method : {"regscore", "riskscore", "ics"}, optional
-        "regscore" compares estimates. Either of the others compares risk scores of both methods.
-        By default, risk scores are compared for a target with two classes.
+    method : {"regscore", "riskscore", "ics", "survival", "ordinal"}, optional
+        "regscore" compares estimates. "riskscore" and "ics" compare risk scores of both methods.
+        By default, risk scores are compared for two classes, and survival scores with `time`.
     rules : sequence of int, optional
-        The sizes of the cards: by default 5, 20 and 50 for RegScore, and 5 and 10 for RiskScore.
+        The sizes of the cards: by default 5, 20 and 50 for RegScore, and 5 and 10 otherwise.
     flag : str, optional
         A condition on a numeric target, such as ">20".
+    time, horizons, positive, censored : optional
+        As in `train`. `time` is a column of `X`. The risks are measured at the first horizon.
     ignore : sequence of str, optional
         Columns of `X` to leave out.
     schema : Schema, dict or path, optional
@@ -94,10 +101,18 @@ def compare(
         training_input = TrainingInput(X, y, groups, read_schema(schema))
     else:
         training_input = TrainingInput.from_arrays(X, y, groups, schema)
-    # The methods rank alike whichever class is positive.
-    training_input = replace(training_input, ignore=ignore, sorts_classes=True)
-    classify = method != "regscore" if method else not flag and training_input.has_two_classes
-    configs = _make_card_configs(classify, rules, flag, seed)
+    # Risk scores rank alike whichever class is positive.
+    training_input = replace(training_input, ignore=ignore, sorts_classes=time is None)
+    options = {
+        "flag": flag,
+        "time": time,
+        "horizons": horizons,
+        "positive": positive,
+        "censored": censored,
+    }
+    settings = {name: value for name, value in options.items() if value is not None}
+    method = method or ("regscore" if flag else choose_default_method(training_input, settings))
+    configs = _make_card_configs(method, rules, settings | {"seed": seed})
     cohort = prepare_cohort(training_input, next(iter(configs.values())).cohort_requirements)
 
     plan = list(plan_folds(cohort, folds, seed))
@@ -115,22 +130,22 @@ def compare(
 
 
 def _make_card_configs(
-    classify: bool, sizes: Sequence[int] | None, flag: str | None, seed: int
+    method: str, sizes: Sequence[int] | None, settings: dict[str, Any]
 ) -> dict[str, TrainingConfig]:
-    if not classify:
-        return {
-            f"RegScore, {size} rules": make_config("regscore", {"n_rules": size, "seed": seed})
-            for size in (REGSCORE_SIZES if sizes is None else sizes)
-        }
-    settings = {"flag": flag, "seed": seed}
-    risk_scores = {
-        f"RiskScore, {size} rules": make_config("riskscore", settings | {"n_rules": size})
-        for size in (RISKSCORE_SIZES if sizes is None else sizes)
+    method = "riskscore" if method == "ics" else method
+    if method == "regscore":  # its estimates are flagged at the threshold itself
+        settings = {name: value for name, value in settings.items() if name != "flag"}
+    label = METHOD_TABLE[method].estimator.partition(":")[2]
+    if sizes is None:
+        sizes = REGSCORE_SIZES if method == "regscore" else POCKET_SCORE_SIZES
+    configs = {
+        f"{label}, {size} rules": make_config(method, settings | {"n_rules": size})
+        for size in sizes
     }
-    return risk_scores | {
-        "ICS": make_config("ics", settings | {"max_order": 1}),
-        "ICS*": make_config("ics", settings),
-    }
+    if method == "riskscore":
+        configs["ICS"] = make_config("ics", settings | {"max_order": 1})
+        configs["ICS*"] = make_config("ics", settings)
+    return configs
 
 
 def _measure_fold(

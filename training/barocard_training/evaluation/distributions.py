@@ -12,6 +12,7 @@ from barocard_scoring.models.histogram import FeatureHistogram
 from barocard_scoring.schema.columns import Column, Feature, sort_derived_columns
 from barocard_scoring.schema.parsing import FloatArray
 from barocard_scoring.tabular.dataframe_parsing import get_column, parse_dataframe
+from barocard_training.data.cohort import get_target_column
 from barocard_training.data.type_inference import EncodedColumn, UnusableColumnError, infer_feature
 from barocard_training.outcomes import get_outcome
 
@@ -30,7 +31,7 @@ def encode_features(model: Model, table: pd.DataFrame) -> EncodedColumns:
 
 def encode_columns(model: Model, table: pd.DataFrame, y: FloatArray) -> EncodedColumns:
     """Return the encoded values of the model's features and target, by name."""
-    return encode_features(model, table) | {model.target.name: y}
+    return encode_features(model, table) | {model.target.name: get_target_column(y)}
 
 
 def encode_candidates(
@@ -43,7 +44,8 @@ def encode_candidates(
     values = encode_columns(model, table, y)
     features = {feature.name: feature for feature in (model.target_feature, *model.features)}
     declarations = {column.name: column for column in model.provenance.declarations}
-    names = dict.fromkeys([model.target.name, *model.provenance.candidates, *features])
+    time_names = [model.target.follow_up.time] if model.target.follow_up else []
+    names = dict.fromkeys([model.target.name, *time_names, *model.provenance.candidates, *features])
     derived_columns = sort_derived_columns([*model.features, *model.provenance.declarations])
     input_names = [name for column in derived_columns for name in column.input_names]
 

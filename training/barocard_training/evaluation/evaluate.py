@@ -7,7 +7,7 @@ import pandas as pd
 from barocard_scoring.errors import TableError
 from barocard_scoring.models.base import Model
 from barocard_training.data.groups import GroupChoice
-from barocard_training.data.labeled_rows import select_labeled_rows
+from barocard_training.data.labeled_rows import rename_time_column, select_labeled_rows
 from barocard_training.evaluation.distributions import find_missing_features, is_training_table
 from barocard_training.evaluation.labeled_predictions import predict_labeled_rows, predict_scores
 from barocard_training.evaluation.paired import compare_paired
@@ -21,6 +21,7 @@ def evaluate(
     table: pd.DataFrame,
     *,
     target: str | None = None,
+    time: str | None = None,
     group: GroupChoice = None,
     by: Sequence[str] = (),
     against: Model | None = None,
@@ -37,6 +38,8 @@ def evaluate(
         the result is labeled as apparent performance.
     target : str, optional
         The column of measurements, if its name differs from the model's target.
+    time : str, optional
+        The column of follow-up times, if it is not named as in the model.
     group : str or False, optional
         The column that identifies each row's patient. By default, the column that training
         grouped by, or else a detected identifier. False treats every row as another patient.
@@ -63,7 +66,7 @@ def evaluate(
     >>> result.figures.loc["auc", ["value", "low", "high"]]  # doctest: +SKIP
     """
     by = [by] if isinstance(by, str) else by
-    rows = select_labeled_rows(model, table, target, group, by)
+    rows = select_labeled_rows(model, rename_time_column(model, table, time), target, group, by)
     table, predictions = rows.table, predict_labeled_rows(model, rows)
     sample = predictions.sample
     if len(sample.estimated) < 2:

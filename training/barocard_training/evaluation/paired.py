@@ -14,6 +14,7 @@ from barocard_scoring.utils.number_text import parse_number
 from barocard_training.outcomes import get_outcome
 from barocard_training.outcomes.base import Outcome
 from barocard_training.outcomes.metric import FLAG_METRICS
+from barocard_training.outcomes.prognosis import PrognosticOutcome
 from barocard_training.statistics.bootstrap import compute_percentile_interval
 from barocard_training.statistics.curves import list_thresholds, measure_net_benefit
 from barocard_training.statistics.sample import PredictionSample
@@ -68,12 +69,18 @@ def compare_paired(
     if _has_implied_risk(other) and not _has_implied_risk(outcome.model):
         # A typed score's points are seldom log-odds, and measuring them as such would be unfair.
         scores = scores._replace(probability=np.full(len(sample), nan))
-    events, other_events = outcome.weigh_events(sample.y), other_outcome.weigh_events(sample.y)
+    events = outcome.weigh_events(sample.y)
+    is_prognostic = isinstance(outcome, PrognosticOutcome)
+    reads_outcome = not is_prognostic or other.link == outcome.model.link
+    other_events = other_outcome.weigh_events(sample.y) if reads_outcome else None
     names = list(outcome.paired_metrics)
     # Conditions are the same if they select the same rows, however they are written.
     has_same_condition = events and other_events and np.array_equal(events, other_events)
     if not has_same_condition:
-        if other.flag and not other.link_function.estimates_target:
+        if is_prognostic:
+            scores = scores._replace(estimate=other_outcome.direction * scores.estimate)
+            other_outcome = outcome
+        elif other.flag and not other.link_function.estimates_target:
             raise ModelError(
                 f"the other model is a risk score for {other.condition}, which this model does "
                 "not flag"
@@ -93,7 +100,14 @@ def compare_paired(
 
 def check_comparable(model: Model, other: Model) -> None:
     """Raise a `ModelError` unless both models encode a measurement as the same number."""
-    units = model.target.unit, other.target.unit
+    if other.link != model.link and other.risk_labels:
+        raise ModelError(f"the other model is {other.link_function.description}: name it first")
+    if other.link != model.link and model.risk_labels:
+        return  # only the order of its totals is measured
+    units = [
+        item.target.follow_up.unit if item.target.follow_up else item.target.unit
+        for item in (model, other)
+    ]
     if None not in units and units[0] != units[1]:
         raise ModelError(f"the two targets must have the same unit, got {units[0]} and {units[1]}")
     if _list_recoded_levels(model) != _list_recoded_levels(other):

@@ -17,11 +17,12 @@ from barocard_scoring.rendering.html import render_template
 from barocard_scoring.rendering.tables import DisplayTable
 from barocard_scoring.utils.name_matching import NameIndex
 from barocard_training.data.groups import GroupChoice
-from barocard_training.data.labeled_rows import LabeledRows, select_labeled_rows
+from barocard_training.data.labeled_rows import LabeledRows, rename_time_column, select_labeled_rows
 from barocard_training.evaluation.distributions import encode_candidates
 from barocard_training.evaluation.evaluate import evaluate
 from barocard_training.evaluation.plots import performance, training
 from barocard_training.evaluation.plots import validation as validation_plots
+from barocard_training.evaluation.plots.incidence import plot_incidence
 from barocard_training.evaluation.plots.nomogram import plot_nomogram
 from barocard_training.evaluation.presentation import cohort, notes, tables
 from barocard_training.evaluation.presentation.provenance import (
@@ -58,6 +59,7 @@ def report(
     table: pd.DataFrame | None = None,
     *,
     target: str | None = None,
+    time: str | None = None,
     group: GroupChoice = None,
     by: Sequence[str] = (),
     against: Model | None = None,
@@ -71,7 +73,7 @@ def report(
         The model to report on.
     table : DataFrame, optional
         A table with measurements. It adds the results of `evaluate`, with their plots.
-    target, group, against
+    target, time, group, against
         As in `evaluate`. For a nested comparison, pass `against` to `validate` instead.
     by : sequence of str
         Columns that define subgroups. By default, sex and age, or else the first feature.
@@ -95,6 +97,7 @@ def report(
 
     evaluation = rows = None
     if table is not None:
+        table = rename_time_column(model, table, time)
         by = by or get_default_subgroup_columns(model, table)
         rows = select_labeled_rows(model, table, target, False)
         evaluation = evaluate(model, table, target=target, group=group, by=by, against=against)
@@ -197,6 +200,7 @@ def _build_performance_sections(contents: ReportContents) -> Iterator[ReportSect
             for key in primary.risk_calibrations
         ),
         performance.plot_roc,
+        plot_incidence,
     )
     metric_tables = [
         tables.build_metric_table(primary.outcome, primary.figures),

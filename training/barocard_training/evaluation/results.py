@@ -140,14 +140,13 @@ class Evaluation:
         return {
             label: compute_risk_calibration(risks, events, sample.clusters, self.seed)
             for (label, events), risks in zip(conditions, sample.risks.T, strict=False)
-            if not np.isnan(risks).any()
+            if not np.isnan(risks + events.cases).any()
         }
 
     @property
     def risk_calibration(self) -> pd.DataFrame | None:
         """The smoothed `observed` risk at each `predicted` one, with a band (`low`, `high`)."""
-        curves = list(self.risk_calibrations.values())
-        return curves[self.outcome.flag_condition_index] if curves else None
+        return self.risk_calibrations.get(self.model.condition or "")
 
     @cached_property
     def decision_curve(self) -> pd.DataFrame | None:
@@ -170,8 +169,10 @@ class Evaluation:
         figures = pd.DataFrame(nan, [band.name for band in self.bands], columns)
         figures["fraction"] = np.bincount(band_indices, minlength=len(figures)) / len(estimates)
         for index, band in enumerate(self.bands):
-            events = self.events.select(is_in_band := band_indices == index)
-            if events.totals.any():
+            is_in_band = band_indices == index
+            if is_in_band.any() and (
+                events := self.outcome.weigh_events(self.sample.y[is_in_band])
+            ):
                 predicted = self.scores.probability[is_in_band].mean()
                 patient_count = ceil(is_in_band.mean() * self.sample.clusters.size)
                 figures.iloc[index, 1:] = [
@@ -196,7 +197,7 @@ class Evaluation:
         events = self.outcome.weigh_events(y)
         if events is None:
             return {"rows": len(y)}
-        return {"rows": len(y), "events": int(np.count_nonzero(events.cases))}
+        return {"rows": len(y), "events": int(np.count_nonzero(events.cases > 0))}
 
 
 def bootstrap_metrics(outcome: Outcome, sample: PredictionSample, seed: int) -> pd.DataFrame:

@@ -18,6 +18,7 @@ from barocard_scoring.settings import CPU_COUNT
 from barocard_training.config import TrainingConfig
 from barocard_training.data.cohort import MIN_ROWS, Cohort
 from barocard_training.data.groups import GroupChoice
+from barocard_training.data.labeled_rows import rename_time_column
 from barocard_training.data.training_input import SchemaLike
 from barocard_training.evaluation.distributions import is_training_table
 from barocard_training.evaluation.labeled_predictions import LabeledPredictions, predict_scores
@@ -60,6 +61,7 @@ def validate(
     table: pd.DataFrame,
     *,
     target: str | None = None,
+    time: str | None = None,
     group: GroupChoice = None,
     site: str | None = None,
     by: Sequence[str] = (),
@@ -86,6 +88,8 @@ def validate(
         rejects are counted and left out.
     target : str, optional
         The column of measurements, if its name differs from the card's target.
+    time : str, optional
+        The column of follow-up times, if it is not named as in the model.
     group : str or False, optional
         The column that identifies each row's patient. By default, the column that training
         grouped by, or else a detected identifier. False treats every row as another patient.
@@ -136,6 +140,7 @@ def validate(
     check_retrainable(model)
 
     by, ignore = ([names] if isinstance(names, str) else names for names in (by, ignore))
+    table = rename_time_column(model, table, time)
     inputs = prepare_validation(model, table, target, group, site, ignore, schema)
     cohort = inputs.cohort
     patient_count = cohort.count_groups()

@@ -18,7 +18,7 @@ from barocard_scoring.schema.parsing import FloatArray
 from barocard_scoring.utils.name_matching import NameIndex
 from barocard_training.config import TrainingConfig
 from barocard_training.data.binning import compute_quantile_cuts
-from barocard_training.data.cohort import Cohort
+from barocard_training.data.cohort import Cohort, get_target_column
 from barocard_training.data.diagnostics import warn_training
 from barocard_training.data.leakage import find_leaks
 from barocard_training.fitting.calibration import fit_risk
@@ -30,7 +30,7 @@ from barocard_training.fitting.performance import (
     estimate_performance,
 )
 from barocard_training.numerics.rounding import choose_decimal_places, round_significant
-from barocard_training.statistics.events import Events
+from barocard_training.outcomes import get_outcome
 
 MIN_CLASS_COUNT = 10
 HISTOGRAM_BINS = 5
@@ -42,10 +42,10 @@ def build_common_fields(cohort: Cohort) -> dict[str, Any]:
     return {"format": FORMAT, "target": cohort.target, "notice": cohort.schema.notice or NOTICE}
 
 
-def assemble_card(cohort: Cohort, terms: Sequence[AnyTerm], link: LinkName) -> Card:
+def assemble_card(cohort: Cohort, terms: Sequence[AnyTerm], link: LinkName, **fields: Any) -> Card:
     """Return an uncalibrated card of `terms` and their features, with a baseline of 0."""
     inputs = cohort.select_model_inputs({name for term in terms for name in term.features})
-    fields = inputs | {"kind": "card", "link": link, "baseline": 0.0, "terms": terms}
+    fields |= inputs | {"kind": "card", "link": link, "baseline": 0.0, "terms": terms}
     return Card.from_dict(build_common_fields(cohort) | fields, "the card")
 
 
@@ -83,21 +83,28 @@ def calibrate_score[M: Model](
     """Return a logistic card with `risk` or a fitted curve, and `config.flag` with its cutoff."""
     assert config.flag
     cases = config.flag.evaluate_condition(validation.cohort.y)
-    fitted = validation.fitted
-    risk = risk or fit_risk(cases, validation.estimates)
+    flag = config.flag.model_copy(update={"cutoff": 0.0})
+    fields = {"flag": flag, "risk": risk or fit_risk(cases, validation.estimates)}
+    return set_score_cutoff(model.model_copy(update=fields), config, validation)
 
+
+def set_score_cutoff[M: Model](
+    model: M, config: TrainingConfig, validation: ValidationPredictions
+) -> M:
+    """Return a score that has its risks, with the cutoff that `config` asks for."""
+    events, fitted = get_outcome(model).weigh_events(validation.cohort.y), validation.fitted
+    assert model.flag
+    assert events
     cutoff = config.cutoff
     if cutoff is None:
-        cutoff = select_threshold(
-            Events.from_mask(cases), validation.estimates, fitted, config.sensitivity
-        )
+        cutoff = select_threshold(events, validation.estimates, fitted, config.sensitivity)
     if config.cutoff is None and config.sensitivity is None:
-        if not risk.slope:  # the risk is constant, so flag every row or none
+        risks = model.predict_probability(fitted)
+        if not np.ptp(risks):  # flag every row or none
             cutoff = fitted.max() + 1
-        cutoff = include_likely_scores(cutoff, fitted, risk.predict_probability(fitted))
-
-    flag = config.flag.model_copy(update={"cutoff": float(cutoff) + 0.0})
-    return model.model_copy(update={"flag": flag, "risk": risk})
+        cutoff = include_likely_scores(cutoff, fitted, risks)
+    flag = model.flag.model_copy(update={"cutoff": float(cutoff) + 0.0})
+    return model.model_copy(update={"flag": flag})
 
 
 def attach_provenance[M: Model](
@@ -136,8 +143,8 @@ def attach_provenance[M: Model](
         name: round_significant(value, 4)
         for name, value in {**performance.metrics, **metrics}.items()
     }
-    if model.flag:
-        stored_metrics["cases"] = int(model.flag.evaluate_condition(validation.cohort.y).sum())
+    if events := get_outcome(model).weigh_events(validation.cohort.y):
+        stored_metrics["cases"] = int(np.count_nonzero(events.cases))
     minority_count = count_minority_class(model, validation.cohort)
     if selects_features and not model.link_function.estimates_target:
         events_per_candidate = minority_count / len(cohort.features)
@@ -147,6 +154,7 @@ def attach_provenance[M: Model](
     model_names = {feature.name for feature in model.features}
     read_names = validate_formulas(cohort.declarations, cohort.schema.checks, allow_undeclared=True)
     unselected_names = {*(feature.name for feature in cohort.features), *read_names} - model_names
+    target_values = get_target_column(cohort.y)
     provenance = Provenance(
         method=method,
         settings=config.model_dump(mode="json", exclude={"seed", "flag"}),
@@ -158,7 +166,7 @@ def attach_provenance[M: Model](
         checks=tuple(text for text in cohort.schema.checks if text not in model.checks),
         seed=config.seed,
         data_sha256=cohort.compute_sha256(),
-        rows=int(np.isfinite(cohort.y).sum()),
+        rows=int(np.isfinite(target_values).sum()),
         validation=validation.description + (f", split by {cohort.group}" if cohort.group else ""),
         metrics=stored_metrics,
         metric_intervals={
@@ -169,7 +177,7 @@ def attach_provenance[M: Model](
         synthetic=cohort.schema.synthetic,
         **provenance_fields,
     )
-    histograms = [_build_histogram(model, model.target_feature, cohort.y)]
+    histograms = [_build_histogram(model, model.target_feature, target_values)]
     for feature, values in zip(cohort.features, cohort.values, strict=True):
         if feature.name in model_names:
             histograms.append(_build_histogram(model, feature, values))
@@ -188,7 +196,7 @@ def _describe_leaks(model: Model, cohort: Cohort, config: TrainingConfig) -> Ite
         for feature, values in zip(cohort.features, cohort.values, strict=True)
         if feature.name in model.columns and not trusted.find(feature.name)
     )
-    for leak in find_leaks(columns, cohort.y, cohort.target.name, model.flag):
+    for leak in find_leaks(columns, get_target_column(cohort.y), cohort.target.name, model.flag):
         if leak.is_decisive:
             yield f"Probable target leak: {leak.description}."
 

@@ -1,7 +1,7 @@
-"""The graded choice of an update, which the linear and the logistic refit share."""
+"""The graded choice of an update, which the refits of all links share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 from typing import Any, ClassVar, Literal, NamedTuple
 
@@ -15,11 +15,11 @@ from barocard_scoring.models.terms import AnyTerm
 from barocard_scoring.schema.derivation import add_formula_inputs
 from barocard_scoring.schema.parsing import FloatArray
 from barocard_training.config import TrainingConfig
-from barocard_training.data.cohort import Cohort
+from barocard_training.data.cohort import Cohort, get_target_column
 from barocard_training.data.folds import assign_folds, compute_out_of_fold_means
 from barocard_training.fitting.finalize import build_common_fields
 from barocard_training.fitting.performance import ValidationPredictions
-from barocard_training.numerics.rounding import round_to_step
+from barocard_training.numerics.rounding import AVERAGE_STEP, round_to_step
 from barocard_training.refit.design import SLOPE, RefitDesign, add_unknown_bins
 
 type Mask = NDArray[np.bool_]
@@ -108,6 +108,15 @@ class Refitter(ABC):
     def build_card(self, update: Update) -> RefitResult:
         """Apply `update`, and calibrate the result."""
 
+    @property
+    def link_fields(self) -> Mapping[str, Any]:
+        """The fields without which an uncalibrated card of this link is not valid."""
+        return {}
+
+    def predict_fold(self, predictor: FloatArray, train_mask: Mask) -> FloatArray:
+        """Return the held-out records' predictions, from a fold's linear predictor of all."""
+        return predictor[~train_mask]
+
     def has_enough_outcomes(self) -> bool:
         """Return whether a test can support more than a new intercept."""
         return True
@@ -175,6 +184,28 @@ class Refitter(ABC):
             intercept = (design.matrix @ coefficients - sums)[train_mask].mean()
             yield ~train_mask, sums[~train_mask], float(intercept)
 
+    def fit_score_points(self, update: Update, step: float) -> tuple[Card, float, FloatArray]:
+        """Fit a score's new points, of which the largest keeps the size of the card's largest.
+
+        Returns the card, the linear predictor's change for each point, and the held-out totals.
+        """
+        design = self.get_design(update)
+        coefficients = self.fit_coefficients(update, self.all_rows)
+        row_log_odds = design.compute_points(coefficients)
+        largest_points = np.abs(design.points).max() or 1
+        log_odds_per_point = float(np.abs(row_log_odds).max() / largest_points) or 1.0
+        points = row_log_odds / log_odds_per_point
+        card = self.assemble_card(self.build_new_terms(points, step, min(step, AVERAGE_STEP)))
+
+        log_odds = np.empty(len(self.outcomes))
+        for test_mask, sums, intercept in self.iter_rounded_folds(
+            update, step * log_odds_per_point
+        ):
+            log_odds[test_mask] = sums + intercept
+        mean_log_odds = (design.matrix @ coefficients).mean()
+        scores = (log_odds - mean_log_odds) / log_odds_per_point + self.estimate(card).mean()
+        return card, log_odds_per_point, (scores / step).round() * step
+
     def build_new_terms(
         self, points: FloatArray, step: float, average_step: float
     ) -> list[AnyTerm]:
@@ -194,7 +225,8 @@ class Refitter(ABC):
         names -= add_formula_inputs(scored_names, self.card.features)
         inputs = self.cohort.select_model_inputs(names.union(*(term.features for term in terms)))
         fields = {"kind": "card", "link": self.card.link, "baseline": baseline, "terms": terms}
-        return Card.from_dict(build_common_fields(self.cohort) | inputs | fields, "the card")
+        fields = {**build_common_fields(self.cohort), **inputs, **self.link_fields, **fields}
+        return Card.from_dict(fields, "the card")
 
     def estimate(self, card: Card) -> FloatArray:
         """Return the total of each record under a refitted `card`."""
@@ -220,7 +252,7 @@ class Refitter(ABC):
         return ValidationPredictions(
             self.cohort,
             held_out.round(12),
-            compute_out_of_fold_means(self.outcomes, self.folds),
+            compute_out_of_fold_means(get_target_column(self.outcomes), self.folds),
             self.estimate(card),
             "new data, with no update"
             if update.level == "none"
@@ -234,11 +266,13 @@ class Refitter(ABC):
             yield train_mask, self.fit_coefficients(update, train_mask)
 
     def _predict_out_of_fold(self, update: Update) -> FloatArray:
-        """Return each record's unrounded linear predictor from the other folds."""
-        predictions = np.empty(len(self.outcomes))
-        for train_mask, coefficients in self._iter_fold_fits(update):
-            predictions[~train_mask] = (self.get_design(update).matrix @ coefficients)[~train_mask]
-        return predictions
+        """Return each record's unrounded prediction from the other folds."""
+        matrix = self.get_design(update).matrix
+        fold_predictions = [
+            self.predict_fold(matrix @ coefficients, train_mask)
+            for train_mask, coefficients in self._iter_fold_fits(update)
+        ]
+        return np.concatenate(fold_predictions)[self.folds.argsort(kind="stable").argsort()]
 
     def _is_clearly_better(self, update: Update, reference: Update) -> bool:
         gains = self.compute_losses(self.predictions[reference])

@@ -90,22 +90,6 @@ class LogisticRefitter(Refitter):
         return RefitResult(card, validation, config)
 
     def _refit_points(self, update: Update, step: float) -> RefitResult:
-        """Fit new points, of which the largest keeps the size of the card's largest."""
-        design = self.get_design(update)
-        coefficients = self.fit_coefficients(update, self.all_rows)
-        row_log_odds = design.compute_points(coefficients)
-        largest_points = np.abs(design.points).max() or 1
-        log_odds_per_point = float(np.abs(row_log_odds).max() / largest_points) or 1.0
-        points = row_log_odds / log_odds_per_point
-        card = self.assemble_card(self.build_new_terms(points, step, min(step, AVERAGE_STEP)))
-
-        log_odds = np.empty(len(self.outcomes))
-        for test_mask, sums, intercept in self.iter_rounded_folds(
-            update, step * log_odds_per_point
-        ):
-            log_odds[test_mask] = sums + intercept
-        mean_log_odds = (design.matrix @ coefficients).mean()
-        scores = (log_odds - mean_log_odds) / log_odds_per_point + self.estimate(card).mean()
-
-        validation = self.build_validation(update, card, (scores / step).round() * step)
+        card, _, held_out = self.fit_score_points(update, step)
+        validation = self.build_validation(update, card, held_out)
         return RefitResult(calibrate_score(card, self.config, validation), validation, self.config)

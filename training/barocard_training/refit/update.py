@@ -17,7 +17,7 @@ from barocard_scoring.schema.parsing import FloatArray
 from barocard_training.config import TrainingConfig
 from barocard_training.data.diagnostics import warn_training
 from barocard_training.data.groups import GroupChoice
-from barocard_training.data.labeled_rows import get_target_kind
+from barocard_training.data.labeled_rows import get_target_kind, rename_time_column
 from barocard_training.data.preparation import CohortRequirements, prepare_cohort
 from barocard_training.data.training_input import TrainingInput
 from barocard_training.evaluation.distributions import is_training_table
@@ -28,12 +28,15 @@ from barocard_training.refit.base import LEVELS, RefitResult, Refitter, Update
 from barocard_training.refit.design import get_term_key
 from barocard_training.refit.linear import LinearRefitter
 from barocard_training.refit.logistic import LogisticRefitter
+from barocard_training.refit.prognosis import PrognosticRefitter
 
 UPDATE_CHOICES = ("auto", *LEVELS)
 MIN_BAND_ROWS = 20  # with fewer, a band has no risk of its own, and the card has a risk curve
 REFITTER_CLASSES: dict[str, type[Refitter]] = {
     "identity": LinearRefitter,
     "logistic": LogisticRefitter,
+    "survival": PrognosticRefitter,
+    "ordinal": PrognosticRefitter,
 }
 
 
@@ -42,6 +45,7 @@ def refit(
     table: pd.DataFrame,
     *,
     target: str | None = None,
+    time: str | None = None,
     group: GroupChoice = None,
     update: Literal["auto", "none", "intercept", "slope", "points"] = "auto",
     flag: str | None = None,
@@ -61,6 +65,8 @@ def refit(
         Local data, with the card's features and the measured target.
     target : str, optional
         The target column, if it is not named as in the card.
+    time : str, optional
+        The column of follow-up times, if it is not named as in the card.
     group : str or False, optional
         The column that identifies each row's patient. By default it is the card's, or is detected.
         False makes every row a separate patient.
@@ -93,7 +99,7 @@ def refit(
     """
     if not isinstance(card, Card) or not card.terms:
         raise ModelError("only a card with rules can be refitted: train again with `like`")
-    if flag and card.target.classes:
+    if flag and card.target_feature.levels:
         raise ModelError(f"this card is for {card.condition}, and a flag is for a numeric target")
     if update not in UPDATE_CHOICES:
         raise ModelError(f"update must be one of {', '.join(UPDATE_CHOICES)}, got {update!r}")
@@ -112,6 +118,7 @@ def refit(
         {"flag": condition, "sensitivity": sensitivity, "cutoff": cutoff, "seed": seed}, "refit"
     )
 
+    table = rename_time_column(card, table, time)
     training_input = TrainingInput.from_model(card, table, target, group, schema)
     requirements = CohortRequirements(get_target_kind(card.target), keep_constant=True)
     cohort = prepare_cohort(training_input, requirements)

@@ -58,6 +58,9 @@ class ProportionalHazards(RiskRegression):
     def build_concordance(self, predictor: FloatArray) -> SurvivalConcordance:
         return SurvivalConcordance(predictor, self._event_times)
 
+    def to_predictor(self, risks: FloatArray) -> FloatArray:
+        return np.log(-np.log1p(-risks))
+
     def predict_risks(self, predictor: FloatArray, new_predictor: FloatArray) -> FloatArray:
         center = predictor.mean()
         hazards = self._sum_ties(self._compute_increments(np.exp(predictor - center)))

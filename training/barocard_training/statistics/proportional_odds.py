@@ -42,6 +42,9 @@ class ProportionalOdds(RiskRegression):
     def build_concordance(self, predictor: FloatArray) -> OrdinalConcordance:
         return OrdinalConcordance(predictor, self._y)
 
+    def to_predictor(self, risks: FloatArray) -> FloatArray:
+        return logit(risks)
+
     def predict_risks(self, predictor: FloatArray, new_predictor: FloatArray) -> FloatArray:
         center = predictor.mean()
         intercepts = self.fit(np.empty((len(predictor), 0)), 0, predictor - center).coefficients

@@ -43,6 +43,10 @@ class RiskRegression(ABC):
         """
 
     @abstractmethod
+    def to_predictor(self, risks: FloatArray) -> FloatArray:
+        """Return the linear predictor that gives each of `risks`, up to a constant."""
+
+    @abstractmethod
     def build_concordance(self, predictor: FloatArray) -> Concordance:
         """Return the concordance of the rows' `predictor` with their outcomes."""
 

@@ -87,8 +87,9 @@ def plot_calibration(
     labels = result.outcome.condition_labels
     flag_label = labels[result.outcome.flag_condition_index]
     condition = condition or flag_label
-    if condition not in labels:
-        raise ModelError(f"condition must be one of {', '.join(labels)}, got {condition!r}")
+    if condition not in result.risk_calibrations:
+        choices = ", ".join(result.risk_calibrations)
+        raise ModelError(f"condition must be one of {choices}, got {condition!r}")
     with open_axes(ax, result.model, "Calibration of the risk", describe_source(result)) as ax:
         risks = result.sample.risks[:, labels.index(condition)]
         _draw_calibration(ax, result.risk_calibrations[condition], risks)
