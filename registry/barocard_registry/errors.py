@@ -18,7 +18,7 @@ class PromotionError(RegistryError):
         version, current_version, failed_checks = self.args
         return (
             f"{version} cannot replace {current_version}: {'; '.join(failed_checks)}. "
-            "To override these checks, give --force and a --reason"
+            "To override these checks, give `force` and a `reason`"
         )
 
 

@@ -95,7 +95,7 @@ def export_table(
         headers = _read_headers(log, model, first_day, last_day)
         records = iter_records(log, model, summary.report, first_day, last_day)
     else:
-        raise BarocardError("name a model, or give a patient's id")
+        raise BarocardError("name a model, or give a patient's `id`")
 
     headers = [
         header
