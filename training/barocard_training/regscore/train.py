@@ -1,5 +1,7 @@
 """Train a RegScore card: candidates, cross-validation, search, rounding and calibration."""
 
+from typing import Any, NamedTuple
+
 import numpy as np
 
 from barocard_scoring.models.card import Card
@@ -30,13 +32,33 @@ from barocard_training.threads import limit_blas_threads
 ERROR_TOLERANCE = 0.02  # the suggested size has an MAE within this fraction of the minimum
 
 
+class _FittedCard(NamedTuple):
+    """An uncalibrated card, its held-out predictions, and its fields of the provenance."""
+
+    card: Card
+    validation: ValidationPredictions
+    provenance: dict[str, Any]
+
+
 @limit_blas_threads()
 def train_cards(cohort: Cohort, config: RegScoreConfig) -> list[Card]:
     """Return the best card, followed by up to `config.alternatives` others."""
     constraints = FeatureConstraints.from_config(cohort, config)
     loss = _SquaredLoss(cohort, config, constraints)
     tuning = tune(loss, config, constraints)
-    cards = [loss.build_card(chosen, tuning) for chosen in (tuning.best, *tuning.alternatives)]
+    fits = [loss.fit_card(chosen, tuning) for chosen in (tuning.best, *tuning.alternatives)]
+    del loss  # its design matrix is half the size of the table, and calibration needs memory too
+    cards = [
+        attach_provenance(
+            calibrate(card, config, validation),
+            cohort,
+            config,
+            validation,
+            "regscore",
+            **provenance,
+        )
+        for card, validation, provenance in fits
+    ]
     if not cards[0].terms:
         warn_training("no rule improves on the mean, so the card is its baseline alone")
     return cards
@@ -97,8 +119,8 @@ class _SquaredLoss(Loss):
         y = self._cohort.y
         return bool(np.mean((y - predictions) ** 2) < np.mean((y - incumbent) ** 2))
 
-    def build_card(self, parameters: Hyperparameters, tuning: Tuning) -> Card:
-        """Fit, round and calibrate the card of `parameters`."""
+    def fit_card(self, parameters: Hyperparameters, tuning: Tuning) -> _FittedCard:
+        """Fit and round the card of `parameters`."""
         cohort, config = self._cohort, self._config
         if config.solver == "exact" and parameters == tuning.best:
             fit = self._fitter.fit_exact(parameters, config.time_limit)
@@ -137,13 +159,9 @@ class _SquaredLoss(Loss):
             "loss": config.loss,
             "suggested_rules": tuning.suggested_size,
         }
-        return attach_provenance(
-            calibrate(card, config, validation),
-            cohort,
-            config,
-            validation,
-            "regscore",
-            chosen=chosen,
-            curves=build_size_curves(tuning.error_by_size, "mae"),
-            metrics={} if fit.gap is None else {"gap": fit.gap},
-        )
+        provenance = {
+            "chosen": chosen,
+            "curves": build_size_curves(tuning.error_by_size, "mae"),
+            "metrics": {} if fit.gap is None else {"gap": fit.gap},
+        }
+        return _FittedCard(card, validation, provenance)
