@@ -75,7 +75,7 @@ def test_train_reads_schema_in_table_directory(tmp_path):
 
     assert "synthetic" in output
     assert "points (mmHg)" in output
-    assert "18 to 110 years" in output
+    assert load("card").features[0].valid_values_text == "a number, 18 to 110 years"
     assert "card (synthetic)" in run_cli("predict", "card", "clinic.csv").stdout
 
 
