@@ -2,57 +2,79 @@
 
 Usage: python scripts/build_mpap_cmr.py TABLE [OUTPUT_DIRECTORY]
 
-The candidates, their directions and the settings were fixed before the first fit. A column is a
-candidate only if physiology gives its direction and another site can enter it unambiguously,
-which excludes the regurgitation grades: the wording of their scale is unverified.
+The card has been run on a second hospital's table. After any change here that changes the card,
+that result is no longer an external validation of it.
 """
 
 import sys
 from pathlib import Path
-from typing import NamedTuple
 
 import pandas as pd
 
-from barocard import Card, RegScore, Schema
+from barocard import Card, RegScore, Schema, validate
+from barocard_scoring.models.flag import Flag
 
 BUNDLED_DIRECTORY = Path(__file__).parents[1] / "scoring/barocard_scoring/models/bundled/mpap-cmr"
 
 
-class Candidate(NamedTuple):
-    """A feature that the card may use. Its limits catch wrong units."""
+def declare_number(name, label, unit, limits, *loinc_codes, **fields):
+    """Return a schema's entry. Its `limits` catch wrong units."""
+    codes = [{"system": "http://loinc.org", "code": code} for code in loinc_codes]
+    entry = {"name": name, "type": "number", "label": label, "unit": unit, "limits": limits}
+    return entry | {"codes": codes} | fields
 
-    name: str
-    direction: int
-    label: str
-    unit: str | None
-    limits: tuple[float, float]
 
+INPUTS = [
+    declare_number("age", None, "years", (18, 110), "30525-0"),
+    {
+        "name": "sex",
+        "type": "category",
+        "levels": ["female", "male"],
+        "codes": [{"system": "http://loinc.org", "code": "46098-0"}],
+    },
+    declare_number("height", "body height", "cm", (100, 230), "8302-2", max_age_days=None),
+    declare_number("weight", "body weight", "kg", (25, 300), "29463-7", "3141-9"),
+    declare_number("heart_rate", "heart rate", "bpm", (20, 250), "8867-4"),
+    declare_number("lvedv", "LV end-diastolic volume, by MRI", "mL", (20, 1200), "8821-1"),
+    declare_number("lvesv", "LV end-systolic volume, by MRI", "mL", (5, 1100), "8823-7"),
+    declare_number("rvedv", "RV end-diastolic volume, by MRI", "mL", (20, 1000), "8822-9"),
+    declare_number("rvesv", "RV end-systolic volume, by MRI", "mL", (5, 900), "8824-5"),
+]
+BSA = "sqrt(height * weight / 3600)"  # Mosteller's body surface area, in m²
+DERIVED = [
+    declare_number(name, label, unit, limits, *codes, formula=formula)
+    for name, label, unit, limits, formula, *codes in [
+        ("bmi", "body mass index", "kg/m²", (10, 100), "weight / (height / 100)^2"),
+        ("lvef", "LV ejection fraction", "%", (2, 100), "100 * (lvedv - lvesv) / lvedv", "8811-2"),
+        ("rvef", "RV ejection fraction", "%", (2, 100), "100 * (rvedv - rvesv) / rvedv", "8818-7"),
+        ("rvedvi", "indexed RV end-diastolic volume", "mL/m²", (10, 600), f"rvedv / {BSA}"),
+        ("rvesvi", "indexed RV end-systolic volume", "mL/m²", (2, 550), f"rvesv / {BSA}"),
+        ("lvsvi", "indexed LV stroke volume", "mL/m²", (1, 250), f"(lvedv - lvesv) / {BSA}"),
+        ("rv_lv_ratio", "RV over LV end-diastolic volume", None, (0.05, 15), "rvedv / lvedv"),
+    ]
+]
+CHECKS = ["lvesv < lvedv", "rvesv < rvedv"]
+TARGET = declare_number("mpap", "mean pulmonary artery pressure", "mmHg", (1, 150))
 
 RISING, FALLING = 1, -1
-CANDIDATES = [
-    Candidate("age", RISING, "age", "years", (18, 110)),
-    Candidate("weight", RISING, "body weight", "kg", (25, 300)),
-    Candidate("heart_rate", RISING, "heart rate", "bpm", (20, 250)),
-    Candidate("e_a_ratio", RISING, "mitral E/A ratio, by echocardiography", None, (0.1, 10)),
-    Candidate("la_diameter", RISING, "left atrial diameter, by echocardiography", "mm", (12, 120)),
-    Candidate("rvedv", RISING, "right ventricular end-diastolic volume, by MRI", "mL", (20, 1000)),
-    Candidate("rvesv", RISING, "right ventricular end-systolic volume, by MRI", "mL", (5, 900)),
-    Candidate("lvef", FALLING, "left ventricular ejection fraction, by MRI", "%", (2, 100)),
-    Candidate("rvef", FALLING, "right ventricular ejection fraction, by MRI", "%", (2, 100)),
-]
-LOINC_CODES = {"weight": "29463-7", "heart_rate": "8867-4", "rvef": "8818-7"}
-TARGET = {"name": "mpap", "label": "mean pulmonary artery pressure", "unit": "mmHg"}
+DIRECTIONS = {
+    **dict.fromkeys(["age", "bmi", "heart_rate", "rvedvi", "rvesvi", "rv_lv_ratio"], RISING),
+    **dict.fromkeys(["lvef", "rvef", "lvsvi"], FALLING),
+}
+# They serve only the formulas, so that no volume is scored without regard to body size.
+FORMULA_INPUTS = ["height", "weight", "lvedv", "lvesv", "rvedv", "rvesv"]
 RULE_COUNT = 8
 POINT_STEP = 0.5
-FLAG = "ph > 20"
-# With 79% of rows above 20 mmHg, a cutoff at the threshold would flag nearly everyone.
-SENSITIVITY = 0.65
+# With 79% of the rows above 20 mmHg, a flag at 20 would be raised for nearly everyone.
+FLAG = Flag(name="pulmonary hypertension", comparator=">", threshold=20, otherwise="undecided")
+FLAG_CUTOFF = 30
+BAND_MAXIMA = {"indeterminate": 25, "raised risk": FLAG_CUTOFF, "high risk": None}
 
+POPULATION = "heart-failure patients sent for catheterization, of whom 79% were above 20 mmHg"
 NOTICE = (
-    "Research use only: not a medical device. Fitted to one centre's heart-failure patients, 79% "
-    "of whom were above 20 mmHg, with a mean pressure derived from the catheter's systolic and "
-    "diastolic pressures. Its accuracy is modest: a mean absolute error of about 8 mmHg, against "
-    "8.7 for always predicting the median. It cannot rule out pulmonary hypertension."
+    "Research use only: not a medical device. Fitted to one center's heart-failure patients, with "
+    "a mean pressure derived from the catheter's systolic and diastolic pressures. Its accuracy is "
+    "modest, and it reads too high in healthy people. It cannot rule out pulmonary hypertension."
 )
 SOURCE = (
     "Fitted to AllPatients.mat of the Daniel Beard Research Group's TriSeg-Digital-Twins "
@@ -61,50 +83,50 @@ SOURCE = (
 )
 
 
-def build_schema() -> Schema:
-    """Declare the candidates and the target."""
-    columns = [
-        {"name": name, "type": "number", "label": label, "unit": unit, "limits": limits}
-        for name, _, label, unit, limits in CANDIDATES
-    ]
-    for column in columns:
-        if code := LOINC_CODES.get(column["name"]):
-            column["codes"] = [{"system": "http://loinc.org", "code": code}]
-    target = TARGET | {"limits": (1, 150)}
-    return Schema.from_dict({"columns": [*columns, target], "notice": NOTICE}, "the schema")
-
-
-def select_valid_rows(table: pd.DataFrame) -> pd.DataFrame:
-    """Drop the rows with a candidate outside its limits: one, whose `rvef` is doubtful."""
-    for candidate in CANDIDATES:
-        table = table[table[candidate.name].between(*candidate.limits)]
-    return table
-
-
-def build_card(table: pd.DataFrame) -> Card:
-    """Fit the card to the catheter table."""
-    table = select_valid_rows(table)
-    directions = {candidate.name: candidate.direction for candidate in CANDIDATES}
+def fit_card(table: pd.DataFrame) -> Card:
+    """Fit the points to the catheter table, without the one row whose `rvef` is under 2%."""
+    table = table[table["rvef"] >= 2]
+    schema = {
+        "columns": [*INPUTS, *DERIVED, TARGET],
+        "checks": CHECKS,
+        "ignore": FORMULA_INPUTS,
+        "notice": NOTICE,
+    }
     estimator = RegScore(
         RULE_COUNT,
-        monotone=directions,
+        require=["rvef"],
+        monotone=DIRECTIONS,
         step=POINT_STEP,
         flag=FLAG,
-        sensitivity=SENSITIVITY,
-        schema=build_schema(),
+        cutoff=FLAG_CUTOFF,
+        schema=Schema.from_dict(schema, "the schema"),
     )
-    card = estimator.fit(table[list(directions)], table["mpap"], groups=table["patient"]).card_
+    inputs = table[[column["name"] for column in INPUTS]]
+    card = estimator.fit(inputs, table["mpap"], groups=table["patient"]).card_
     provenance = card.provenance.model_copy(update={"source": SOURCE})
-    return card.model_copy(update={"provenance": provenance})
+    bands = [{"name": name, "max": maximum} for name, maximum in BAND_MAXIMA.items()]
+    return card.model_copy(update={"provenance": provenance, "bands": bands})
+
+
+def add_band_risks(card: Card, band_figures: pd.DataFrame) -> Card:
+    """Replace the fitted risk curve by the risk that was observed in each band."""
+    bands = [
+        band.model_copy(update={"risk": round(band_figures["observed"][band.name], 2)})
+        for band in card.bands
+    ]
+    return card.model_copy(update={"risk": None, "bands": bands, "population": POPULATION})
 
 
 def main() -> None:
-    """Train the card on the table in `sys.argv`, then save and print it."""
+    """Train and validate the card on the table in `sys.argv`, then save and print it."""
     if len(sys.argv) not in (2, 3):
         sys.exit(__doc__)
-    card = build_card(pd.read_csv(sys.argv[1]))
+    table = pd.read_csv(sys.argv[1])
+    card = fit_card(table)
+    validation = validate(card, table)
+    card = add_band_risks(card, validation.nested.band_figures)
     card.save(sys.argv[2] if len(sys.argv) == 3 else BUNDLED_DIRECTORY, overwrite=True)
-    print(card)
+    print(validation, card, sep="\n\n")
 
 
 if __name__ == "__main__":

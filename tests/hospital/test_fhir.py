@@ -165,10 +165,12 @@ def test_random_card_equals_plain_json(client, registry, seed):
         assert to_plain_numbers(observation) == predict_plain(client, name, {"records": [record]})
 
 
-def test_documented_bundle_gives_documented_estimate(client):
+def test_documented_bundle_gives_documented_estimate(client, registry):
     page = (ROOT / "docs/hospital.md").read_text(encoding="utf-8")
     body = re.search(r"<<'END'\n(.*?)\nEND", page, re.DOTALL)[1]
-    observation = post_body(client, body, name="mpap").json()["entry"][0]["resource"]
+    registry.promote(registry.publish("bundled:mpap-cmr", "mpap-cmr"))
+    wait_until(lambda: client.get("/v1/models/mpap-cmr").is_success)
+    observation = post_body(client, body, name="mpap-cmr").json()["entry"][0]["resource"]
     assert f'"valueQuantity": {json.dumps(observation["valueQuantity"])}' in page
 
 

@@ -181,8 +181,8 @@ def test_outcome_with_null_estimate_without_log_gets_422(registry, name):
     assert response.json()["errors"][0]["cause"] == "estimate must be known"
 
 
-def test_outcome_with_interval_counts_widening(registry):
-    registry.promote(registry.publish("bundled:mpap-cmr", "widened"))
+def test_outcome_with_interval_counts_widening(registry, cases_directory):
+    registry.promote(registry.publish(cases_directory / "five_input_card", "widened"))
     record = {"weight": 80, "heart_rate": 88, "rvedv": 210, "rvesv": 130, "rvef": 38}
     with run_in_process(registry) as service:
         (prediction,) = service.predict("widened", [record]).json()["predictions"]

@@ -367,7 +367,7 @@ def test_evaluate_score_without_probability_has_no_risk_metrics(event_table):
     assert list(result.decision_curve) == ["threshold", "flag", "treat_all", "treat_none"]
 
 
-def test_evaluate_bands_give_predicted_and_observed_risk(event_table):
+def test_evaluate_bands_have_predicted_and_observed_risk(event_table):
     card = make_score_card(risk=RISK_TABLE, bands=BANDS)
     events = event_table.event[card.predict(event_table).band == "high"]
     interval = stats.binomtest(events.sum(), len(events)).proportion_ci(method="wilson")

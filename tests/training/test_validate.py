@@ -302,7 +302,7 @@ def test_validate_against_pairs_nested_predictions_with_fixed_ones(
     )
 
 
-def test_validate_against_interval_counts_each_patient_once(table, fixed_card, paired_validation):
+def test_validate_against_interval_counts_patients_once(table, fixed_card, paired_validation):
     sample = paired_validation.nested.sample
     errors = pd.Series(abs(sample.scores.estimate - sample.y)).groupby(sample.row_indices).mean()
     other_errors = (fixed_card.predict(table).estimate - table.y).abs()
