@@ -97,14 +97,17 @@ def compute_all_columns(frame):
     frame.write.format("noop").mode("overwrite").save()
 
 
-def speed():
-    card = barocard.load(MODEL)
+def print_header():
     print_row(f"{ROW_COUNT:,} rows", "CPU seconds", "Wall seconds", "Million rows per CPU second")
+
+
+def local_speed():
+    card = barocard.load(MODEL)
+    print_header()
     with tempfile.TemporaryDirectory() as name:
         directory = Path(name)
-        path, warm_up_path = directory / "records.parquet", directory / "warm-up.parquet"
+        path = directory / "records.parquet"
         write_records(path, ROW_COUNT)
-        write_records(warm_up_path, WARM_UP_ROW_COUNT)
 
         command = [Path(sys.executable).with_name("barocard"), "predict", MODEL, path]
         report_time(
@@ -120,6 +123,14 @@ def speed():
             "DuckDB, exported SQL, to Parquet", scored.write_parquet, str(directory / "out.parquet")
         )
 
+
+def spark_speed():
+    card = barocard.load(MODEL)
+    print_header()
+    with tempfile.TemporaryDirectory() as directory:
+        path, warm_up_path = Path(directory, "records.parquet"), Path(directory, "warm-up.parquet")
+        write_records(path, ROW_COUNT)
+        write_records(warm_up_path, WARM_UP_ROW_COUNT)
         with open_spark() as spark:
             for frame in build_spark_jobs(spark, card, warm_up_path).values():
                 compute_all_columns(frame)
@@ -144,4 +155,4 @@ def spark_agreement():
 
 
 if __name__ == "__main__":
-    run_studies(spark_agreement, speed)
+    run_studies(spark_agreement, local_speed, spark_speed)

@@ -114,7 +114,7 @@ def _build_slope_lookup(term: SlopeTerm, feature: Feature) -> DisplayTable:
 def build_staircase(term: SlopeTerm) -> Term | None:
     """Return a table with the same points as `term`, if it has few bins and short cuts."""
     first, last = term.arrays.count_steps(np.array(term.clip_bounds)).tolist()
-    if not 0 < abs(last - first) <= MAX_SLOPE_STEPS:
+    if not 0 < abs(last - first) <= MAX_SLOPE_STEPS or _steps_at_whole_numbers(term):
         return None
 
     counts = np.linspace(first, last, int(abs(last - first)) + 1).round().astype(int).tolist()
@@ -128,6 +128,11 @@ def build_staircase(term: SlopeTerm) -> Term | None:
     axis = Axis(feature=term.feature, cuts=tuple(map(float, cuts)), closed=sides)
     step = to_decimal(term.step)
     return Term(axes=(axis,), points=tuple(float(count * step) for count in counts))
+
+
+def _steps_at_whole_numbers(term: SlopeTerm) -> bool:
+    """Return whether each whole number has its own step, so that a list of them needs no cuts."""
+    return abs(term.steps_per_unit) == 1 and float(term.reference_value).is_integer()
 
 
 def choose_sample_values(term: SlopeTerm, feature: Feature) -> list[float]:
@@ -153,6 +158,8 @@ def choose_sample_values(term: SlopeTerm, feature: Feature) -> list[float]:
     exponent = floor(log10((high - low) / MAX_SLOPE_SAMPLES))
     spacings = (Fraction(10) ** exponent * digit for digit in (1, 2, 5, 10, 20))
     spacing = next(item for item in spacings if (high - low) / item < MAX_SLOPE_SAMPLES)
+    if _steps_at_whole_numbers(term) and high - low <= MAX_SLOPE_STEPS:
+        spacing = Fraction(1)
     multiples = range(floor(Fraction(low) / spacing), ceil(Fraction(high) / spacing) + 1)
     values = np.array([float(multiple * spacing) for multiple in multiples])
     valid_values = values.clip(*resolve_bounds(feature.limits)).clip(*term.clip_bounds)

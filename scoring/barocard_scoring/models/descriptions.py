@@ -1,6 +1,7 @@
 """The sentences of a printed model, which cards and image models share."""
 
 from collections.abc import Iterator, Sequence
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 from itertools import pairwise
 from math import inf
 
@@ -9,8 +10,8 @@ from barocard_scoring.models.calibration import PredictionInterval
 from barocard_scoring.models.provenance import Provenance
 from barocard_scoring.models.risk import RiskTable
 from barocard_scoring.rendering.tables import DisplayTable, Printout
-from barocard_scoring.schema.columns import Feature, format_bounds
-from barocard_scoring.utils.number_text import format_number, format_signed
+from barocard_scoring.schema.columns import Feature, format_bounds, resolve_bounds
+from barocard_scoring.utils.number_text import format_number, format_signed, to_decimal
 
 MIN_EVENTS_PER_CANDIDATE = 10
 
@@ -121,8 +122,14 @@ def describe_input(feature: Feature) -> str:
         limits = format_bounds(feature.limits, feature.unit)
         return f"{feature.name}{label} = {feature.formula}{f', {limits}' if limits else unit}"
     if feature.seen and None not in feature.seen:  # The limits that training infers are far wider.
-        return f"{feature.name}{label}: {format_bounds(feature.seen, feature.unit)} in training"
+        low, high = resolve_bounds(feature.seen)
+        seen = _round_to_three_digits(low, ROUND_FLOOR), _round_to_three_digits(high, ROUND_CEILING)
+        return f"{feature.name}{label}: {format_bounds(seen, feature.unit)} in training"
     return f"{feature.name}{label}: {feature.valid_values_text}{unit}"
+
+
+def _round_to_three_digits(number: float, rounding: str) -> float:
+    return float(Context(prec=3, rounding=rounding).plus(to_decimal(number)))
 
 
 def format_metrics(model: Model) -> Iterator[str]:

@@ -8,7 +8,7 @@ import numpy as np
 from barocard_scoring.models.calibration import PredictionInterval, RiskCurve
 from barocard_scoring.models.flag import Comparator, Flag
 from barocard_scoring.models.risk import RiskTable
-from barocard_scoring.models.target import Target
+from barocard_scoring.models.target import FollowUp, Target
 from barocard_scoring.utils.number_text import format_number
 
 LinkName = Literal["identity", "logistic", "survival", "ordinal"]
@@ -186,12 +186,7 @@ class SurvivalLink(ScoreLink):
         assert follow_up
         columns = []
         for label in map(format_number, follow_up.horizons):
-            heading = f"by {follow_up.time} {label}"
-            if follow_up.unit:
-                unit = follow_up.unit
-                if label == "1" and unit in _PLURAL_UNITS:
-                    unit = unit.removesuffix("s")
-                heading = f"within {label} {unit}"
+            heading = _format_horizon(follow_up, label)
             columns.append(
                 RiskColumn(label, heading, f"{target.name} = {follow_up.event} {heading}")
             )
@@ -237,6 +232,15 @@ class OrdinalLink(ScoreLink):
                 "with levels, the flag's condition must be >= the index of a level, "
                 f"in [1, {len(target.levels) - 1}]"
             )
+
+
+def _format_horizon(follow_up: FollowUp, horizon: str) -> str:
+    """Return a phrase such as 'within 5 years'. The time column's name may be its unit."""
+    unit = follow_up.unit or (follow_up.time if follow_up.time in _PLURAL_UNITS else None)
+    if unit is None:
+        return f"by {follow_up.time} = {horizon}"
+    is_singular = horizon == "1" and unit in _PLURAL_UNITS
+    return f"within {horizon} {unit.removesuffix('s') if is_singular else unit}"
 
 
 IDENTITY = IdentityLink()

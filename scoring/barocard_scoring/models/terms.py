@@ -338,12 +338,15 @@ class SlopeTerm(FrozenModel):
             "" if value is None else format_number(value) for value in (self.start, self.end)
         )
         reference = self.reference_value
+        rise, fall = (f"{format_signed(slope)} per unit" for slope in (self.slope, -self.slope))
+        above = f"{rise} above {format_number(reference)}" + (f", up to {end}" if end else "")
+        below = f"{fall} below {format_number(reference)}" + (f", down to {start}" if start else "")
         if reference == self.start:
-            rule = f"{self.feature}: {format_signed(self.slope)} per unit above {start}"
-            return f"{rule}, up to {end}" if end else rule
+            return f"{self.feature}: {above}"
         if reference == self.end:
-            rule = f"{self.feature}: {format_signed(-self.slope)} per unit below {end}"
-            return f"{rule}, down to {start}" if start else rule
+            return f"{self.feature}: {below}"
+        if start and end and self.clip_bounds[0] < reference < self.clip_bounds[1]:
+            return f"{self.feature}: {above}; {below}"
 
         offset = f"{'-' if reference > 0 else '+'} {format_number(abs(reference))}"
         factor = f"({self.feature} {offset})" if reference else self.feature

@@ -158,3 +158,9 @@ def test_diff_lists_changed_risk_rows_and_bands():
     old = make_score(risk={"table": [[0, 0.1], [1, 0.2]]}, bands=BANDS)
     new = make_score(risk={"table": [[0, 0.1], [1, 0.3]]}, bands=[BANDS[0] | {"max": 2}, BANDS[1]])
     assert differ(old, new).changes == {"band low max": ("1.0", "2.0"), "risk at 1": ("0.2", "0.3")}
+
+
+@pytest.mark.parametrize(("time", "expected"), [("days", "within 5 days"), ("fu", "by fu = 5")])
+def test_horizon_without_unit_names_time_column(time, expected):
+    target = {"name": "died", "follow_up": FOLLOW_UP | {"time": time, "unit": None}}
+    assert make_score(link="survival", target=target, risk=TWO_RISKS).condition.endswith(expected)

@@ -310,3 +310,10 @@ def test_lookup_of_staircase_has_every_step():
 def test_lookup_of_unbounded_slope_spans_limits():
     lookup = get_lookup({"feature": "vmi", "slope": 16.3}, limits=[0.1, 2])
     assert (lookup[1], lookup[-1]) == (("0.5", "+8.15"), ("2", "+32.60"))
+
+
+def test_lookup_of_one_step_per_unit_lists_whole_numbers():
+    term = {"feature": "nodes", "slope": 2, "start": 1, "end": 3, "reference": 2, "step": 2}
+    assert get_lookup(term) == [("≤ 1", "-2"), ("2", "0"), ("≥ 3", "+2")]
+    rule = "nodes: +2 per unit above 2, up to 3; -2 per unit below 2, down to 1"
+    assert SlopeTerm(**term).format_rule() == rule

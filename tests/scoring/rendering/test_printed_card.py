@@ -102,6 +102,6 @@ def test_markdown_markup_in_level_renders_as_text(markup_card):
 
 
 def test_inputs_show_range_in_training_in_place_of_wide_limits():
-    feature = make_numeric_feature("age", unit="years", limits=[4, 420], seen=[40, 84])
+    feature = make_numeric_feature("age", unit="years", limits=[4, 420], seen=[40.2777, 84.01])
     card = make_card([feature], [make_step_term("age", [60], [0, 1])])
-    assert card.build_printout().inputs == ["age: 40 to 84 years in training"]
+    assert card.build_printout().inputs == ["age: 40.2 to 84.1 years in training"]
