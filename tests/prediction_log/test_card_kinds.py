@@ -4,11 +4,13 @@ import json
 import uuid
 
 import numpy as np
+import pandas as pd
 import pytest
 
+from barocard import load
 from barocard_service.prediction_log.replay import replay_request
 from support.cards import make_format_3_card, make_numeric_feature, make_step_term
-from support.prediction_log import identify_outcomes, run_in_process
+from support.prediction_log import identify_outcomes, invoke, run_in_process
 from support.random_cards import generate_card, generate_table
 from support.server import sum_metric, wait_until
 
@@ -155,3 +157,35 @@ def test_score_without_probability_has_flag_metrics_and_no_error(registry, name)
             for result in ("true_positive", "true_negative", "undecided_case", "undecided_control")
         ]
     assert counts == [10, 0, 3, 7]
+
+
+@pytest.mark.parametrize("kind", ["survival", "ordinal"])
+def test_export_retrains_the_same_card(registry, log, name, tmp_path, kind):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"age": rng.integers(30, 90, 400), "smoker": rng.choice(["no", "yes"], 400)})
+    times = rng.exponential(10 * np.exp((60 - X["age"]) / 20 - (X["smoker"] == "yes"))).round(2)
+    if kind == "survival":
+        labels = pd.DataFrame({"status": (times < 8).astype(int), "time": times.clip(0.01, 8)})
+        table = X.assign(died=labels["status"], years=labels["time"])
+        options = ["--target=died", "--time=years", "--horizon=5"]
+    else:
+        labels = pd.DataFrame({"measured": 3 - np.digitize(times, [2, 8])})
+        table = X.assign(stage=labels["measured"])
+        options = ["--target=stage", "--method=ordinal"]
+    table.to_csv(tmp_path / "cohort.csv", index=False)
+    invoke("train", tmp_path / "cohort.csv", *options, "--rules=3", "--out", tmp_path / "first")
+    card = load(tmp_path / "first")
+    deploy(registry, name, card)
+
+    with run_in_process(registry, log) as service:
+        predictions = service.predict(name, X.to_dict("records")).json()["predictions"]
+        labels["prediction_id"] = [prediction["prediction_id"] for prediction in predictions]
+        service.post_outcomes(name, labels.to_dict("records")).raise_for_status()
+        service.predict(name, X[:5].to_dict("records"))  # no outcome yet
+    log.run("export", name, "--out", tmp_path / "served.csv")
+    like = ["--like", tmp_path / "first"]
+    invoke("train", tmp_path / "served.csv", *like, "--out", tmp_path / "second")
+
+    retrained = load(tmp_path / "second")
+    assert (retrained.target, retrained.provenance.rows) == (card.target, 400)
+    assert retrained.predict(X)["probability"].corr(card.predict(X)["probability"]) > 0.9

@@ -22,7 +22,7 @@ from barocard_service.settings import logger
 COMMIT_TIMEOUT_SECONDS = 10
 # While every thread is busy, new entries join the next commit. So fewer threads mean fewer, larger
 # segments, and more threads mean a shorter wait for a store with a long round trip.
-DIRECTORY_THREAD_COUNT = 3
+DIRECTORY_THREAD_COUNT = 2
 S3_THREAD_COUNT = 6
 
 
