@@ -159,6 +159,7 @@ def _build_summary(contents: ReportContents) -> ReportSection | None:
             *notes.describe_missing_features(result),
             notes.describe_rows(result),
             *notes.describe_precision(result),
+            *notes.describe_undecided_flags(result),
         ]
         paired_tables = list(tables.build_paired_tables(result))
     elif (training_figures := get_training_figures(model)) is not None:

@@ -74,6 +74,11 @@ def describe_metrics(result: Evaluation) -> Iterator[str]:
     yield intervals
 
     yield from describe_precision(result)
+    yield from describe_undecided_flags(result)
+
+
+def describe_undecided_flags(result: Evaluation) -> Iterator[str]:
+    """Say how the metrics count a row whose flag is undecided, if there is one."""
     if result.outcome.is_rule_in:
         yield (
             "The flag is raised or undecided, and never negative. Its specificity is the fraction "

@@ -154,7 +154,7 @@ def _describe_model(model: Model) -> Responses:
 
 
 def _describe_input_checks(model: Model) -> Iterator[str]:
-    yield "A value that is not valid by “Inputs” is rejected."
+    yield "A value that breaks an input's type, levels or limits, or a check, is rejected."
     if any(feature.seen for feature in model.features):
         yield "A number outside the range seen in training gets a warning."
     yield "An unknown value is never read as normal: it gets points of its own, or a warning."
