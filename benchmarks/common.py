@@ -28,7 +28,7 @@ TARGETS = {
     "wine_white": "quality",
     "ames": "Sale_Price",
 }
-GROUPS = {"parkinsons": "subject#"}
+GROUPS = {"parkinsons": "subject#", "catheter_mpap": "patient"}
 # For each classification problem: its file, the condition, and the columns that are not features.
 BINARY_PROBLEMS = {
     "mushroom": ("tables/mushroom", "type == 'poisonous'", ["type"]),

@@ -154,7 +154,7 @@ def fasterrisk(X, y, new, k):
     risks = RiskScoreClassifier(multiplier, intercept, points).predict_prob(new)
     return {
         "risks": risks.tolist(),
-        "size": int(np.count_nonzero(points)),
+        "columns": np.flatnonzero(varies)[np.flatnonzero(points)].tolist(),
         "cpu_seconds": cpu_seconds,
     }
 

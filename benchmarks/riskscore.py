@@ -1,5 +1,6 @@
 """RiskScore beside FasterRisk of the same size, with ridge logistic regression and EBM."""
 
+from math import ceil
 from time import process_time
 
 import numpy as np
@@ -7,6 +8,7 @@ import pandas as pd
 from sklearn.metrics import brier_score_loss, roc_auc_score
 
 from barocard import RiskScore
+from barocard_scoring.models.terms import SlopeTerm
 from barocard_training.data.preparation import CohortRequirements, prepare_cohort
 from barocard_training.data.target import BinaryTarget
 from barocard_training.data.training_input import TrainingInput
@@ -21,12 +23,16 @@ from common import (
 )
 
 RULE_COUNTS = (5, 10)
+BANDS_PER_LINE = 5
 
 
 def encode_deciles(X, train):
-    """Encode training deciles, levels and missing values as booleans of shape (rows, columns)."""
-    columns = []
-    for _, values in X.items():
+    """Encode training deciles, levels and missing values as booleans of shape (rows, columns).
+
+    Also return each column's feature.
+    """
+    columns, features = [], []
+    for name, values in X.items():
         known = values.iloc[train].dropna()
         if values.dtype.kind not in "if":
             columns += [values == level for level in known.unique()]
@@ -37,25 +43,46 @@ def encode_deciles(X, train):
             columns.append(values == values.max())
         if values.isna().any():
             columns.append(values.isna())
-    return np.array(columns, bool).T
+        features += [name] * (len(columns) - len(features))
+    return np.array(columns, bool).T, np.array(features)
+
+
+def measure_card(card):
+    """Count a card's features, and its printed lines: one for each rule, and each lookup table's.
+
+    An entry is a condition with points, so a slope has one for each band but that of 0 points.
+    """
+    band_counts = [
+        round(abs(term.slope) * (term.end - term.start) / term.step) + 1
+        for term in card.terms
+        if isinstance(term, SlopeTerm)
+    ]
+    return {
+        "Features": len(card.columns),
+        "Lines": len(card.rules) + sum(ceil(count / BANDS_PER_LINE) for count in band_counts),
+        "Entries": len(card.rules) + sum(count - 2 for count in band_counts),
+    }
 
 
 def iter_results(table, train, test):
     """Yield each model's name, and its test risks and CPU seconds."""
     X, y = table.X, table.y.to_numpy()
-    bits = encode_deciles(X, train)
+    bits, features = encode_deciles(X, train)
     for n_rules in RULE_COUNTS:
         start_time = process_time()
         model = RiskScore(n_rules).fit(X.iloc[train], y[train])
         cpu_seconds = process_time() - start_time
         risks = model.predict_proba(X.iloc[test])[:, 1]
-        yield f"RiskScore, {n_rules}", {"risks": risks, "cpu_seconds": cpu_seconds}
+        yield (
+            f"RiskScore, {n_rules}",
+            {"risks": risks, "cpu_seconds": cpu_seconds, "size": measure_card(model.card_)},
+        )
 
         arrays = {"X": bits[train], "y": y[train], "new": bits[test]}
-        yield (
-            f"FasterRisk, {n_rules}",
-            run_peer_job("fasterrisk", "fasterrisk", k=n_rules, **arrays),
-        )
+        result = run_peer_job("fasterrisk", "fasterrisk", k=n_rules, **arrays)
+        names = features[result["columns"]]
+        size = {"Features": len(set(names)), "Lines": len(names), "Entries": len(names)}
+        yield f"FasterRisk, {n_rules}", result | {"size": size}
 
     cohort = prepare_cohort(
         TrainingInput.from_arrays(X, table.y), CohortRequirements(BinaryTarget())
@@ -78,6 +105,7 @@ def peers():
             "AUC": roc_auc_score(table.y.iloc[test], result["risks"]),
             "Brier score": brier_score_loss(table.y.iloc[test], result["risks"]),
             "CPU seconds": result.get("cpu_seconds"),
+            **result.get("size", {}),
         }
         for table in read_binary_tables()
         for train, test in split_by_class(table.y)
