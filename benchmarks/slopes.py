@@ -1,6 +1,5 @@
 """What slopes gain over cards of steps on small cohorts."""
 
-
 import numpy as np
 import pandas as pd
 from sklearn.metrics import r2_score

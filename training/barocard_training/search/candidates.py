@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from hashlib import blake2b
+from itertools import compress
 
 import numpy as np
 from numpy.typing import NDArray
@@ -44,6 +45,14 @@ class Candidates:
     """The cohort's row at each bit of a column, or PADDING."""
     indicator_columns: dict[int, int]
     """For each feature with a row for unknown, the column that is true where it is known."""
+
+    def list_cuts(self, feature: int) -> list[float]:
+        """Return the cuts of the steps that a card may have on the number at that index."""
+        return [
+            rule.low
+            for rule in compress(self.rules, self.design.is_rule.tolist())
+            if rule.feature == feature and isinstance(rule, Condition)
+        ]
 
     def get_rows(self, words: slice) -> IndexArray:
         """Return the entries of `row_indices` for a slice of a column's words."""

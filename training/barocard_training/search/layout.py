@@ -7,8 +7,7 @@ its far end, which it reaches by a staircase.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from functools import cache
+from collections.abc import Callable, Iterator
 from itertools import pairwise
 from math import inf
 from typing import NamedTuple
@@ -28,6 +27,16 @@ from barocard_training.search.integer_points import PointConstraints, PointEffec
 from barocard_training.search.slopes import Rule, Slope
 from barocard_training.search.staircases import MAX_STEP_COUNT, Staircase, StaircaseFitter
 from barocard_training.search.terms import build_terms, make_feature_bins
+
+
+class LayoutContext(NamedTuple):
+    """What the layouts of all the fits to one cohort share."""
+
+    cohort: Cohort
+    constraints: FeatureConstraints
+    max_points: int
+    get_staircase_fitter: Callable[[Slope, tuple[float, float]], StaircaseFitter]
+    """It takes a slope and the bounds of its ends."""
 
 
 class FittedColumn(NamedTuple):
@@ -73,20 +82,14 @@ class CardLayout:
     effects : PointEffects
     """
 
-    def __init__(
-        self,
-        cohort: Cohort,
-        columns: list[FittedColumn],
-        constraints: FeatureConstraints,
-        max_points: int,
-    ) -> None:
+    def __init__(self, columns: list[FittedColumn], context: LayoutContext) -> None:
         features = np.array([column.rule.feature for column in columns])
         self._layouts: list[_FeatureLayout] = []
         for index in np.unique(features).tolist():
             feature_columns = [column for column in columns if column.rule.feature == index]
             has_slopes = isinstance(feature_columns[0].rule, Slope)
             layout_class = _SlopeLayout if has_slopes else _TableLayout
-            self._layouts.append(layout_class(cohort, feature_columns, constraints, max_points))
+            self._layouts.append(layout_class(feature_columns, context))
 
         layouts = self._layouts
         grouped_weights = block_diag(*(layout.row_weights for layout in layouts))
@@ -122,14 +125,9 @@ class _FeatureLayout(ABC):
     constraints: PointConstraints
     effects: PointEffects
 
-    def __init__(
-        self,
-        cohort: Cohort,
-        columns: list[FittedColumn],
-        constraints: FeatureConstraints,
-        max_points: int,
-    ) -> None:
-        self._cohort, self._columns, self._max_points = cohort, columns, max_points
+    def __init__(self, columns: list[FittedColumn], context: LayoutContext) -> None:
+        self._cohort, constraints, self._max_points, self._get_fitter = context
+        self._columns = columns
         self._index = columns[0].rule.feature
         self._weights = np.array([column.weight for column in columns])
         self._is_rule = np.array([column.rule != Condition(self._index) for column in columns])
@@ -242,12 +240,10 @@ class _SlopeLayout(_FeatureLayout):
 
     def _fit_staircases(self, row: int, bound: int) -> dict[int, Staircase]:
         """Return the best staircase for each number of points that the slope of `row` can have."""
-        values, slopes = self._cohort.values[self._index], self._slopes
-        known_values = np.sort(values[~np.isnan(values)])
+        slopes = self._slopes
         low, high = resolve_bounds(self._cohort.features[self._index].limits)
-        midpoints = [(left.end + right.start) / 2 for left, right in pairwise(slopes)]
-        ends = [max(low, 0 if known_values[0] >= 0 else -inf), *midpoints, high]
-        fit = cache(StaircaseFitter(known_values, slopes[row], (ends[row], ends[row + 1])).fit)
+        ends = [low, *((left.end + right.start) / 2 for left, right in pairwise(slopes)), high]
+        fit = self._get_fitter(slopes[row], (ends[row], ends[row + 1])).get_staircase
 
         def iter_options(points: int) -> Iterator[Staircase]:
             for count in range(1, min(points, MAX_STEP_COUNT) + 1):

@@ -6,7 +6,7 @@ maximizes the likelihood itself on those rules, and integer_points.py rounds the
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,7 +21,7 @@ from barocard_training.search.beam_search import SparseModel
 from barocard_training.search.candidates import PADDING, make_candidates
 from barocard_training.search.gram import WORD_BITS, IndexArray, NormalEquations
 from barocard_training.search.integer_points import round_points
-from barocard_training.search.layout import CardLayout, FittedColumn, RoundedSlope
+from barocard_training.search.layout import CardLayout, FittedColumn, LayoutContext, RoundedSlope
 from barocard_training.search.likelihood import Likelihood
 from barocard_training.search.products import build_matrix, compute_linear_predictor
 from barocard_training.search.selection import (
@@ -32,6 +32,7 @@ from barocard_training.search.selection import (
     select_rules,
 )
 from barocard_training.search.slopes import Slope
+from barocard_training.search.staircases import StaircaseFitter
 from barocard_training.search.tuning import RULE_COUNTS, FeatureSet, Hyperparameters, Loss, tune
 from barocard_training.search.unknown_rows import add_unknown_rows, clip_unknown_rows
 
@@ -114,6 +115,10 @@ class PocketScoreLoss(Loss):
             self._cohort, folds, constraints, has_slopes=config.slopes, is_pocket_score=True
         )
         self._selector = RuleSelector(self.candidates)
+        get_fitter = cache(partial(StaircaseFitter, self.candidates))
+        self._layout_context = LayoutContext(
+            self._cohort, constraints, config.max_points, get_fitter
+        )
         self.get_fit = cache(self._fit)
 
     def predict_out_of_fold(self, parameters: Hyperparameters) -> FloatArray:
@@ -205,7 +210,7 @@ class PocketScoreLoss(Loss):
             )
             for column, weight, curvature in zip(fit.columns, fit.weights, curvatures, strict=True)
         ]
-        layout = CardLayout(self._cohort, columns, self._constraints, self._config.max_points)
+        layout = CardLayout(columns, self._layout_context)
 
         # With the intercept and any redundant weight left free, the loss is quadratic in the rows.
         row_map = np.pad(layout.row_weights, ((0, 0), (free_count, 0)))

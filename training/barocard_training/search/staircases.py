@@ -1,13 +1,15 @@
 """Approximate a slope by staircases of equal steps, whose cuts and ends are round numbers."""
 
-from math import ceil, floor, log10
+from math import ceil, floor, inf, log10
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from barocard_scoring.schema.parsing import FloatArray
 from barocard_training.numerics.rounding import round_significant
-from barocard_training.search.slopes import MIN_BAND_FRACTION, Slope, list_cuts
+from barocard_training.search.candidates import Candidates
+from barocard_training.search.slopes import MIN_BAND_FRACTION, Slope
 
 MAX_STEP_COUNT = 10
 MIN_TAIL_FRACTION = 0.01
@@ -36,8 +38,22 @@ class Staircase(NamedTuple):
 
     def count_steps(self, values: FloatArray) -> FloatArray:
         """Return the number of cuts below each value, minus its mean. A missing value has 0."""
-        counts = _get_thresholds(self.cuts, self.reference_index).searchsorted(values, "right")
+        is_closed_right = _find_closed_right(len(self.cuts), self.reference_index)
+        thresholds = np.where(is_closed_right, np.nextafter(self.cuts, inf), self.cuts)
+        counts = thresholds.searchsorted(values, "right")
         return np.where(np.isnan(values), 0, counts - self.mean)
+
+
+class _Cuts(NamedTuple):
+    """Candidate staircases. A first axis of 2 is for a value on a cut going up, and down."""
+
+    cuts: FloatArray
+    """Shape (staircases, steps)."""
+    widths: FloatArray
+    fractions_above: FloatArray
+    """Shape (2, staircases, steps)."""
+    covariances: FloatArray
+    """Each step's covariance with the slope, over the slope's variance. The same shape."""
 
 
 class StaircaseFitter:
@@ -45,65 +61,70 @@ class StaircaseFitter:
 
     Parameters
     ----------
-    known_values : ndarray of shape (rows,)
-        The feature's sorted values.
+    candidates : Candidates
     slope : Slope
     bounds : tuple of (float, float)
         The range that a staircase's ends must lie in.
     """
 
-    def __init__(self, known_values: FloatArray, slope: Slope, bounds: tuple[float, float]) -> None:
-        self._values, self._bounds, row_count = known_values, bounds, len(known_values)
-        ramp = (known_values.clip(slope.start, slope.end) - slope.start) / (slope.end - slope.start)
+    def __init__(self, candidates: Candidates, slope: Slope, bounds: tuple[float, float]) -> None:
+        values = candidates.cohort.values[slope.feature]
+        values = np.sort(values[~np.isnan(values)])
+        ramp = (values.clip(slope.start, slope.end) - slope.start) / (slope.end - slope.start)
         ramp -= ramp.mean()
-        self._variance = ramp @ ramp / row_count
-        self._step_covariances = -np.append(0, ramp.cumsum()) / row_count  # by the step's rank
+        self._variance = ramp @ ramp / len(values)
+        covariance_by_rank = -np.append(0, ramp.cumsum()) / (ramp @ ramp)
+
+        def measure(cuts: FloatArray, widths: FloatArray) -> _Cuts:
+            ranks = np.array([values.searchsorted(cuts), values.searchsorted(cuts, "right")])
+            return _Cuts(cuts, widths, 1 - ranks / len(values), covariance_by_rank[ranks])
+
+        round_cuts = np.array(candidates.list_cuts(slope.feature))
+        self._single_cuts = measure(round_cuts[:, None], np.zeros(len(round_cuts)))
+        self._grids = measure(*_list_grids(slope, is_integer=not (values % 1).any()))
 
         # A neighboring staircase leaves as many rows on its side of a bound.
-        low_rank = known_values.searchsorted(bounds[0])
-        high_rank = known_values.searchsorted(bounds[1], "right")
-        low_margin = MIN_BAND_FRACTION / 2 if low_rank else MIN_TAIL_FRACTION
-        high_margin = MIN_BAND_FRACTION / 2 if high_rank < row_count else MIN_TAIL_FRACTION
-        self._min_rank = low_rank + low_margin * row_count
-        self._max_rank = high_rank - high_margin * row_count
-        self._cuts, self._widths = _list_grids(slope, is_integer=not (known_values % 1).any())
+        self._bounds = max(bounds[0], 0 if values[0] >= 0 else -inf), bounds[1]
+        below, above = (values < bounds[0]).mean(), (values > bounds[1]).mean()
+        self._max_above = 1 - below - (MIN_BAND_FRACTION / 2 if below else MIN_TAIL_FRACTION)
+        self._min_above = above + (MIN_BAND_FRACTION / 2 if above else MIN_TAIL_FRACTION)
+        self._staircases: dict[tuple[int, int], Staircase | None] = {}
 
-    def fit(self, step_count: int, reference_index: int) -> Staircase | None:
+    def get_staircase(self, step_count: int, reference_index: int) -> Staircase | None:
         """Return the best staircase, or None if each has a band with too few rows."""
-        values, row_count = self._values, len(self._values)
-        cuts, widths = self._cuts[:, :step_count], self._widths
-        if step_count == 1:  # an ordinary cut
-            all_cuts, is_round = list_cuts(values, row_count)
-            cuts, widths = all_cuts[is_round, None], np.zeros(is_round.sum())
+        key = step_count, reference_index
+        if key not in self._staircases:
+            self._staircases[key] = self._fit(step_count, reference_index)
+        return self._staircases[key]
 
-        ranks = values.searchsorted(_get_thresholds(cuts, reference_index))
-        is_valid = (ranks[:, 0] >= self._min_rank) & (ranks[:, -1] <= self._max_rank)
-        is_valid &= (ranks[:, 1:] - ranks[:, :-1] >= MIN_BAND_FRACTION * row_count).all(axis=1)
+    def _fit(self, step_count: int, reference_index: int) -> Staircase | None:
+        options = self._grids if step_count > 1 else self._single_cuts
+        steps = np.arange(step_count)
+        sides = _find_closed_right(step_count, reference_index).astype(int)
+        cuts, widths = options.cuts[:, :step_count], options.widths
+        above = options.fractions_above[sides, :, steps]  # (steps, staircases)
+
         half_widths = widths * (0.5 - 1e-6)
+        is_valid = (above[0] <= self._max_above) & (above[-1] >= self._min_above)
+        is_valid &= (above[:-1] - above[1:] >= MIN_BAND_FRACTION).all(axis=0)
         is_valid &= cuts[:, 0] - half_widths >= self._bounds[0]
         is_valid &= cuts[:, -1] + half_widths <= self._bounds[1]
         if not is_valid.any():
             return None
 
-        cuts, widths, ranks = cuts[is_valid], widths[is_valid], ranks[is_valid]
-        fractions_above = 1 - ranks / row_count
-        means = fractions_above.sum(axis=1)
-        variances = fractions_above @ np.arange(1, 2 * step_count, 2) - means**2
-        rises = self._step_covariances[ranks].sum(axis=1) / self._variance
+        means, rises = above.sum(axis=0), options.covariances[sides, :, steps].sum(axis=0)
+        variances = np.where(is_valid, (2 * steps + 1) @ above - means**2, inf)
         best = (rises**2 / variances).round(9).argmax()
         noise = max(0, variances[best] / self._variance - rises[best] ** 2)
         return Staircase(cuts[best], widths[best], reference_index, means[best], rises[best], noise)
 
 
-def _get_thresholds(cuts: FloatArray, reference_index: int) -> FloatArray:
-    """Return the lowest value above each of `cuts` (…, steps).
+def _find_closed_right(step_count: int, reference_index: int) -> NDArray[np.bool_]:
+    """Return whether a value on each cut is below it. A single step is an ordinary cut.
 
     A slope's halves are rounded away from zero, so a value on a cut moves away from the reference.
     """
-    if cuts.shape[-1] == 1:
-        return cuts
-    is_below = np.arange(cuts.shape[-1]) < reference_index
-    return np.where(is_below, np.nextafter(cuts, np.inf), cuts)
+    return (np.arange(step_count) < reference_index) & (step_count > 1)
 
 
 def _list_grids(slope: Slope, is_integer: bool) -> tuple[FloatArray, FloatArray]:
