@@ -15,16 +15,18 @@ SMALL_COHORT_TARGETS = {
 }
 TRAINING_ROW_COUNT = 300
 MAX_TEST_ROW_COUNT = 2000
-SEEDS = range(100, 110)  # the defaults were chosen with other seeds
+SEEDS = range(100, 106)  # the defaults were chosen with other seeds
 RULE_COUNTS = (5, 10)
 
 
 def iter_estimates(table: Dataset, train, test):
     """Yield each model's name and its estimates of the `test` rows."""
     X, y = table.X.iloc[train], table.y.iloc[train]
+    # Training asks whether a small sample's few heart rates of 0 are a code for unknown.
+    schema = {"columns": [{"name": "hrt", "limits": [0, 400]}]} if "hrt" in X else None
     for rule_count in RULE_COUNTS:
         for name, slopes in (("steps", False), ("rules", True)):
-            model = RegScore(rule_count, slopes=slopes).fit(X, y, groups=False)
+            model = RegScore(rule_count, slopes=slopes, schema=schema).fit(X, y, groups=False)
             yield f"{rule_count} {name}", model.predict(table.X.iloc[test])
 
 

@@ -122,11 +122,16 @@ def _make_slopes(
 ) -> tuple[list[Slope], list[FloatArray]]:
     """Return the slopes from the lowest end and to the highest, and their rises at the cuts."""
     ends = _list_ends(known_values, limits)
-    bin_starts = np.r_[0, cut_ranks]
-    bin_sizes = np.diff(bin_starts, append=len(known_values))
-    # Clipping to [start, end] is the difference of two hinges, and so are its means in the bins.
-    hinges = [np.add.reduceat(np.maximum(known_values - end, 0), bin_starts) for end in ends]
-    deviation = known_values.clip(ends[0], ends[-1]).std()
+    shifted_values = known_values.clip(ends[0], ends[-1]) - ends[0]
+    deviation = shifted_values.std()
+
+    # Clipping to [start, end] is the difference of two hinges, and so are its sums in the bins.
+    bin_edges = np.r_[0, cut_ranks, len(known_values)]
+    bin_sizes = np.diff(bin_edges)
+    hinge_edges = np.maximum(bin_edges, known_values.searchsorted(ends)[:, None])
+    cumulative_sums = np.append(0, shifted_values.cumsum())[hinge_edges]
+    hinges = np.diff(cumulative_sums - np.subtract(ends, ends[0])[:, None] * hinge_edges)
+    hinges[-1] = 0
 
     last = len(ends) - 1
     pairs = [*((0, high) for high in range(1, last + 1)), *((low, last) for low in range(1, last))]
@@ -134,7 +139,7 @@ def _make_slopes(
     for low, high in pairs:
         heights = (hinges[low] - hinges[high]) / bin_sizes
         rises = heights[1:] - heights[:-1]
-        rises[rises < 1e-9 * (ends[high] - ends[low])] = 0
+        rises[rises < 1e-7 * (ends[high] - ends[low])] = 0
         if np.count_nonzero(rises) > 1:  # otherwise it is a step
             deviations = heights - heights @ bin_sizes / len(known_values)
             variance = deviations**2 @ bin_sizes / len(known_values)

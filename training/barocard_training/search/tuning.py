@@ -93,8 +93,10 @@ def tune(loss: Loss, config: SearchConfig, constraints: FeatureConstraints) -> T
         size_grid = [pilot._replace(n_rules=size) for size in loss.list_sizes()]
     else:
         size_grid = [make_grid(size)[0] for size in loss.list_sizes()]
+    # The sizes' predictions are kept only if the size is chosen from them.
+    predict = loss.predict_out_of_fold if config.n_rules else loss.get_out_of_fold
     error_by_size = {
-        parameters.n_rules: loss.compute_error(loss.get_out_of_fold(parameters))
+        parameters.n_rules: loss.compute_error(predict(parameters))
         for parameters in track_progress(size_grid, "trying sizes")
     }
     suggested_size = _suggest_size(loss, error_by_size) if error_by_size else None
