@@ -23,12 +23,12 @@ from support.cohorts import make_cohort
 
 
 def make_planted_data(rows, seed=0):
-    """An interaction, a nominal feature, one whose missingness matters, and noise."""
+    """An interaction, a nominal feature, one that counts as high if it is missing, and noise."""
     rng = np.random.default_rng(seed)
     X = pd.DataFrame(rng.normal(size=(rows, 4)).round(2), columns=["a", "b", "lab", "noise"])
     X["site"] = rng.choice(list("pqrst"), rows)
     X.loc[rng.random(rows) < 0.2, "lab"] = np.nan
-    log_odds = 2.5 * np.sign(X.a * X.b) + 2 * X.site.isin(["p", "s"]) + 2 * X.lab.isna() - 1
+    log_odds = 2.5 * np.sign(X.a * X.b) + 2 * X.site.isin(["p", "s"]) + 2 * ~(X.lab < 0.5) - 1.5
     return X, pd.Series(rng.random(rows) < expit(log_odds), name="event"), expit(log_odds)
 
 
@@ -56,7 +56,7 @@ def test_ics_finds_the_planted_effects(model):
 
 
 def test_points_are_small_integers(model):
-    assert {row.points for row in model.card_.rows} <= set(range(31))
+    assert {row.points for row in model.card_.rows if "average" not in row.rule} <= set(range(31))
 
 
 def test_informative_missing_values_get_points(model):

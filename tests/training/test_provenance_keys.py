@@ -23,7 +23,7 @@ def provenances():
             "regscore",
             "settings",
             "sensitivity cutoff n_rules solver time_limit bins l2 loss require exclude monotone "
-            "step",
+            "step slopes cuts",
         ),
         ("regscore", "chosen", "l2 loss suggested_rules"),
         ("regscore", "curves", "rules mae_by_rules"),
@@ -37,7 +37,7 @@ def provenances():
         (
             "riskscore",
             "settings",
-            "sensitivity cutoff n_rules require exclude monotone positive max_points l2",
+            "sensitivity cutoff n_rules require exclude monotone positive max_points l2 slopes cuts",
         ),
         ("riskscore", "chosen", "l2"),
     ],
