@@ -5,7 +5,7 @@ import pytest
 from barocard import Card, Registry, RegScore, Schema
 from barocard_registry.errors import PromotionError
 from barocard_scoring.schema.columns import Coding
-from barocard_training.methods import build_retraining_schema
+from barocard_training.data.training_input import TrainingInput
 from support.cards import make_synthetic_clinic
 
 FIRST_CODING = Coding(system="urn:example:measurements", code="first")
@@ -28,7 +28,9 @@ def test_training_schema_with_codes_stores_them(card):
 
 
 def test_retraining_schema_has_codes_of_model_and_table(card):
-    schema = build_retraining_schema(card, make_schema(card.columns, SECOND_CODING))
+    X, y = make_synthetic_clinic(rows=200)
+    table_schema = make_schema(card.columns, SECOND_CODING)
+    schema = TrainingInput.from_model(card, X.assign(pressure=y), schema=table_schema).schema
     columns = {column.name: column for column in schema.columns}
     assert columns[card.columns[0]].codes == (FIRST_CODING, SECOND_CODING)
 

@@ -171,7 +171,7 @@ def test_report_without_table_cites_metrics_of_training():
 def test_report_describes_candidates_that_are_not_on_the_card():
     table = make_noisy_table(200, seed=1)
     table.loc[:49, "noise"] = None
-    page = report(train_pressure_card(), table)
+    page = report(train_pressure_card(3), table)
     quartiles = table.noise[table.pressure > 120].quantile([0.5, 0.25, 0.75])
     [(_, with_condition, _, missing)] = get_cells(page, "noise")
     assert with_condition == "{:.3g} ({:.3g} to {:.3g})".format(*quartiles)
@@ -181,7 +181,7 @@ def test_report_describes_candidates_that_are_not_on_the_card():
 
 
 def test_report_names_candidate_that_the_table_lacks():
-    page = report(train_pressure_card(), make_noisy_table(200, seed=1).drop(columns="noise"))
+    page = report(train_pressure_card(3), make_noisy_table(200, seed=1).drop(columns="noise"))
     assert get_cells(page, "noise")[0][-1] == "not in this table"
 
 

@@ -320,7 +320,7 @@ def test_validate_sharp_cut_moves_less_than_cut_of_a_trend():
     rng = np.random.default_rng(0)
     table = pd.DataFrame(rng.uniform(0, 100, (300, 2)).round(), columns=["sharp", "trend"])
     table["y"] = (10 * (table.sharp >= 60) + 0.1 * table.trend + rng.normal(0, 3, 300)).round(1)
-    card = train_card(table, bins="learned")
+    card = train_card(table, bins="learned", slopes=False)
     cuts = validate(card, table, resamples=40, n_jobs=1).stability.cuts.set_index("feature")
     widths = (cuts["high"] - cuts["low"]).groupby("feature").max()
     assert cuts["median"]["sharp"] == pytest.approx(60, abs=2)
