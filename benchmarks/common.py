@@ -107,6 +107,15 @@ def read_binary_tables() -> Iterator[Dataset]:
         yield Dataset(name, X.drop(columns=dropped), X.eval(condition).rename(None), None)
 
 
+def declare_limits(X: pd.DataFrame) -> dict:
+    """Return a schema with wide limits, so that training asks nothing about a small sample."""
+    numbers = X.loc[:, X.nunique() > 2].select_dtypes("number")
+    bounds = 5 * numbers.abs().max().astype(float)
+    return {
+        "columns": [{"name": name, "limits": [-bound, bound]} for name, bound in bounds.items()]
+    }
+
+
 def split_by_class(y: pd.Series) -> list[tuple[np.ndarray, np.ndarray]]:
     """Return five stratified folds, or for a large table one split with 4,000 training rows."""
     if len(y) > 5000:

@@ -11,7 +11,15 @@ from sklearn.metrics import roc_auc_score
 
 import barocard
 from barocard_scoring.tabular.dataframe_parsing import parse_dataframe
-from common import TARGETS, print_header, print_row, read_tables, run_peer_job, run_studies
+from common import (
+    TARGETS,
+    declare_limits,
+    print_header,
+    print_row,
+    read_tables,
+    run_peer_job,
+    run_studies,
+)
 
 SAMPLE_COUNT = 100
 EVENT_COUNT = 30
@@ -42,11 +50,13 @@ def optimism():
         ("nhanes_sbp", 160, "RiskScore"),
     ):
         table = read_table(name)
-        cases = (table.y >= threshold).to_numpy()
+        cases, schema = (table.y >= threshold).to_numpy(), declare_limits(table.X)
         records = pd.DataFrame(
             record
             for seed in range(SAMPLE_COUNT)
-            for record in measure_sample(getattr(barocard, method)(), table.X, cases, seed)
+            for record in measure_sample(
+                getattr(barocard, method)(schema=schema), table.X, cases, seed
+            )
         )
         for metric, samples in records.groupby("metric", sort=False):
             difference = samples.printed - samples.true

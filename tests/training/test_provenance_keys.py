@@ -37,7 +37,8 @@ def provenances():
         (
             "riskscore",
             "settings",
-            "sensitivity cutoff n_rules require exclude monotone positive max_points l2 slopes cuts",
+            "sensitivity cutoff n_rules require exclude monotone positive max_points l2 "
+            "slopes cuts",
         ),
         ("riskscore", "chosen", "l2"),
     ],
