@@ -1,6 +1,7 @@
 """Training a score for the time to an event, and measuring it under censoring."""
 
 import json
+import shutil
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ from sklearn.model_selection import cross_val_score
 import barocard
 from barocard import BarocardError, SurvivalScore, evaluate, plots
 from support.cli import run_cli
+from support.docs import extract_examples, run_shell
 from support.prognosis import make_censored_cohort
 from support.survival_peer import run_survival_peer
 
@@ -266,3 +268,18 @@ def test_five_year_card_is_calibrated_in_another_cohort(tables, tmp_path):
     figures = json.loads(result.stdout)["figures"]
     assert figures["prevalence"]["value"] == pytest.approx(0.508, abs=0.001)
     assert figures["observed_over_expected"]["value"] == pytest.approx(1, abs=0.1)
+
+
+def test_manual_examples_run(tables, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("rotterdam", "gbsg", "pbc"):
+        shutil.copy(tables / f"{name}.csv", tmp_path)
+    prepare_script, estimator_script = extract_examples("docs/prognosis.md", "python")
+    survival_script, ordinal_script = extract_examples("docs/prognosis.md", "sh")
+
+    exec(prepare_script, {})
+    exec(estimator_script, {})
+
+    assert "Uno's C" in run_shell(survival_script)
+    assert "Kaplan-Meier risk by band" in (tmp_path / "relapse.html").read_text()
+    assert "3 or higher" in run_shell(ordinal_script)

@@ -10,8 +10,7 @@ from barocard_scoring.schema.parsing import FloatArray
 from barocard_training.fitting.performance import ValidationPredictions
 from barocard_training.outcomes import get_prognostic_outcome
 
-RISK_DECIMAL_PLACES = 4
-MIN_RISK = 10.0**-RISK_DECIMAL_PLACES  # no risk is stated as a certainty
+MIN_RISK = 0.0001  # no risk is stated as a certainty
 
 
 def list_table_scores(card: Card, totals: FloatArray, step: float = 1) -> FloatArray:
@@ -32,7 +31,8 @@ def fit_risk_table(
     outcome, y = get_prognostic_outcome(card), validation.cohort.y
     row_indices = (scores.searchsorted(validation.fitted, "right") - 1).clip(0)
     risks = outcome.build_regression(y).predict_risks(slope * scores[row_indices], slope * scores)
-    risks = risks.clip(MIN_RISK, 1 - MIN_RISK).round(RISK_DECIMAL_PLACES)
+    risks = risks.clip(MIN_RISK, 1 - MIN_RISK)
+    risks = np.where(abs(risks - 0.5) < 0.49, risks.round(3), risks.round(4))  # finer within 1%
     at_risk = [outcome.count_at_risk(y[row_indices == index]) for index in range(len(scores))]
 
     table = RiskTable(table=np.c_[scores, risks].tolist(), at_risk=tuple(filter(None, at_risk)))

@@ -69,7 +69,7 @@ def describe_metrics(result: Evaluation) -> Iterator[str]:
         )
     descriptions = [result.outcome.metrics[name].null_description for name in result.figures.index]
     intervals = f"Intervals are from a bootstrap of the {'patients' if result.groups else 'rows'}."
-    if constants := ", ".join(filter(None, descriptions)):
+    if constants := ", ".join(filter(None, dict.fromkeys(descriptions))):
         intervals += f" 'Without a model' is the best constant for each metric: {constants}."
     yield intervals
 
