@@ -20,20 +20,21 @@ from barocard_training.tip.distributed import DistributedContext
 from barocard_training.tip.image_reader import ImageReader
 from barocard_training.tip.member import PRETRAINING, MemberTrainer, TrainingRun, compute_totals
 from common import print_header, print_row, run_studies
-from images import PATIENT_COUNT, make_synthetic_cohort
+from images import make_synthetic_cohort
 from real_images import read_image_table
 
 SEED = 0
 ARCHITECTURE = ARCHITECTURES["small"]._replace(member_count=1)
-SYNTHETIC_EPOCHS = 15
+EPOCHS = 20
+PATIENT_COUNT = 600
 THRESHOLD_MMHG = 25
 
 
 class Comparison:
     """One split of a cohort. Every network has the same encoder, optimizer and epochs."""
 
-    def __init__(self, cohort, images, preprocessing, is_test, epochs=None):
-        config = TipConfig(image="image", epochs=epochs, seed=SEED)
+    def __init__(self, cohort, images, preprocessing, is_test):
+        config = TipConfig(image="image", epochs=EPOCHS, seed=SEED)
         run = TrainingRun(cohort, images, preprocessing, config, ARCHITECTURE, DistributedContext())
         self.train_run, self.test_run = (
             run._replace(cohort=cohort.select_rows(mask), images=images[mask])
@@ -145,7 +146,7 @@ def synthetic():
     """Mean pulmonary artery pressure in the synthetic cohort, with every fifth patient held out."""
     data = make_synthetic_cohort(PATIENT_COUNT, ARCHITECTURE.field_of_view_mm)
     cohort = data.build_cohort(data.features, data.table["mpap"])
-    comparison = Comparison(cohort, data.images, data.preprocessing, data.is_test, SYNTHETIC_EPOCHS)
+    comparison = Comparison(cohort, data.images, data.preprocessing, data.is_test)
     comparison.print_table(THRESHOLD_MMHG)
 
 

@@ -17,7 +17,7 @@ from barocard_training.data.training_input import TrainingInput
 from barocard_training.example.records import make_records
 from barocard_training.example.writer import write_example
 from barocard_training.tip.cohort_images import read_cohort_images
-from barocard_training.tip.config import ARCHITECTURES, TipConfig
+from barocard_training.tip.config import TipConfig
 from barocard_training.tip.image_reader import ImageReader
 from barocard_training.tip.train import train_image_model
 from common import print_header, print_row, run_studies
@@ -25,7 +25,6 @@ from common import print_header, print_row, run_studies
 SEEDS = (0, 1)
 PATIENT_COUNT = 1918
 SYNTHETIC_EPOCHS = 8  # the validation error has converged by then
-FEW_PATIENT_COUNT, FEW_TEST_COUNT = 300, 300
 
 VARIANTS = {
     "plain": {"head": "plain"},
@@ -168,22 +167,5 @@ def planted():
             print_row(head.upper(), form, *cells, f"{noise_fraction:.1%}")
 
 
-def few_patients():
-    """Both sizes for a CPU, on 300 patients: PLR's error, and its recovery of planted effects."""
-    effect_labels = [f"r of {name}" for name in SMOOTH_EFFECTS]
-    print_header("Size", "Test MAE", *effect_labels, "r of the baseline", "Noise")
-    for size in ("small", "compact"):
-        field_of_view_mm = ARCHITECTURES[size].field_of_view_mm
-        data = make_synthetic_cohort(FEW_PATIENT_COUNT + FEW_TEST_COUNT, field_of_view_mm)
-        data.is_test = data.patient_numbers > FEW_PATIENT_COUNT
-        settings = {"size": size, "epochs": None}
-        cohort = data.build_cohort(data.features, data.table["mpap"])
-        _, result = data.fit_and_score(cohort, 0, **settings)
-        error = np.abs(result.scores.estimate - cohort.y[data.is_test]).mean()
-        *correlations, noise_fraction = measure_effect_recovery(data, SMOOTH_EFFECTS, 0, **settings)
-        cells = [f"{value:.2f}" for value in (error, *correlations)]
-        print_row(size, *cells, f"{noise_fraction:.1%}")
-
-
 if __name__ == "__main__":
-    run_studies(planted, ablations, few_patients)
+    run_studies(planted, ablations)

@@ -110,13 +110,14 @@ def make_visits(patient_count):
         (499, True, {}, "small"),
         (500, True, {}, "compact"),
         (100, False, {}, "compact"),
+        (100, True, {"link": "identity"}, "compact"),
         (100, True, {"head": "prs"}, "compact"),
         (100, True, {"weights": "imagenet"}, "compact"),
         (100, True, {"size": "authors"}, "authors"),
     ],
 )
 def test_choose_size(patient_count, is_short_axis, settings, expected):
-    config = TipConfig(image="image", **settings)
+    config = TipConfig(image="image", **{"link": "logistic"} | settings)
     assert config.choose_size(make_visits(patient_count), is_short_axis) == expected
 
 

@@ -1,4 +1,4 @@
-"""`barocard train --image`, with the default networks, on the synthetic cohort."""
+"""`barocard train --image`, with the sizes for a CPU, on the synthetic cohort."""
 
 import json
 import os
@@ -11,11 +11,11 @@ from support.cli import BIN, run_cli, run_process
 from support.server import find_free_port, wait_until
 
 
-def build_arguments(example, output_directory, epochs):
+def build_arguments(example, output_directory, epochs, size="small"):
     columns = ["--target", "mpap", "--group", "patient", "--image", "image"]
     review_path = output_directory.with_name("review.html")
     options = ["--epochs", epochs, "--review", review_path, "--out", output_directory]
-    return ["train", example / "cohort.csv", *columns, *options]
+    return ["train", example / "cohort.csv", *columns, "--size", size, *options]
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +42,7 @@ def torchrun_directory(example, tmp_path_factory):
     log_path = directory.with_name("log")
     address = ["--master-addr", "127.0.0.1", "--master-port", find_free_port()]
     launcher = [BIN / "torchrun", "--nproc-per-node", 2, *address, "--module", "barocard"]
-    arguments = [*build_arguments(example, directory, 1), "--method", "prs"]
+    arguments = [*build_arguments(example, directory, 1, "compact"), "--method", "prs"]
     environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": ""}
     with run_process(log_path, *launcher, *arguments, env=environment) as process:
         assert process.wait(600) == 0, log_path.read_text()

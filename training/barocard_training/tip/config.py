@@ -148,11 +148,16 @@ class TipConfig(TrainingConfig):
         return requirements._replace(image_column=self.image, keep_unlabeled=self.pretrain)
 
     def choose_size(self, cohort: Cohort, is_short_axis: bool) -> Size:
-        """Return `size`, or else "small" for the cohorts on which it was measured to be better."""
+        """Return `size`, or else "small" for the kind of cohort on which it was measured."""
         patient_count = cohort.count_groups(~np.isnan(cohort.y))
-        has_few_patients = MIN_SMALL_PATIENT_COUNT <= patient_count < MAX_SMALL_PATIENT_COUNT
-        is_small = has_few_patients and is_short_axis and self._allows_ensemble(cohort)
-        return self.size or ("small" if is_small and not self.weights else "compact")
+        is_small = (
+            self.link == "logistic"
+            and is_short_axis
+            and MIN_SMALL_PATIENT_COUNT <= patient_count < MAX_SMALL_PATIENT_COUNT
+            and self._allows_ensemble(cohort)
+            and not self.weights
+        )
+        return self.size or ("small" if is_small else "compact")
 
     def get_architecture(self, size: Size, cohort: Cohort) -> ArchitectureConfig:
         """Return the architecture `size`, with one member if this head allows no ensemble."""

@@ -98,7 +98,7 @@ class TIPRegressor(RegressorMixin, _TIPEstimator):  # type: ignore[misc]
     size : {"auto", "small", "compact", "authors"}, default="auto"
         "small" is an ensemble for a few hundred patients, and "compact" one larger network. Both
         train on a CPU. "authors" is TIP's published architecture, which needs a GPU. "auto" is
-        "small" for short-axis cines of under 500 patients, and otherwise "compact".
+        "compact", or in `TIPClassifier` "small" for short-axis cines of under 500 patients.
     n_rules : int, default=5
         For PRS: the maximum number of rules in a prediction.
     bins : {"learned", "mdlp", "tertile"}, default=None
