@@ -83,6 +83,7 @@ PARAMETERS = {
     "RegScore.fit": "X y groups",
     "RiskScore.fit": "X y groups",
     "IntervalCodedScore.fit": "X y groups",
+    "TIPClassifier.fit": "X y groups",
     "TIPRegressor.fit": "X y groups",
     "TIPRegressor": "head image form size n_rules bins pretrain epochs weights field_of_view "
     f"checkpoints review {FLAG_PARAMETERS}",

@@ -8,7 +8,7 @@ from scipy.special import expit
 from sklearn.metrics import log_loss, roc_auc_score
 
 import barocard
-from barocard import BarocardError, TIPClassifier
+from barocard import BarocardError, TIPClassifier, plots
 from barocard_scoring.images.types import Preprocessing
 from barocard_training.tip.config import ARCHITECTURES, TipConfig
 from barocard_training.tip.network import TargetScale
@@ -68,6 +68,18 @@ def test_predict_proba_has_columns_in_order_of_classes(ensemble, predictions, di
 
 def test_predict_value_beyond_limits_has_class(ensemble, discs):
     assert ensemble.predict(discs.X[:1].assign(line=1e4)).tolist() == ["disease"]
+
+
+def test_training_curves_of_ensemble_show_its_loss(ensemble):
+    (loss_line,) = plots.training_curves(ensemble.model_).axes[1].lines
+    assert loss_line.get_ydata()[-1] < 1
+
+
+def test_evaluate_reports_auc_of_predictions(ensemble, predictions, discs, labels):
+    table = discs.X.assign(diagnosis=labels)[TEST_ROWS]
+    expected = roc_auc_score(table.diagnosis == "disease", predictions.estimate)
+    figures = barocard.evaluate(ensemble.model_, table).figures
+    assert figures["value"]["auc"] == pytest.approx(expected)
 
 
 def test_saved_model_gives_same_predictions(ensemble, predictions, discs, tmp_path):

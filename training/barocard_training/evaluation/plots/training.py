@@ -64,7 +64,10 @@ def plot_training_curves(model: Model, ax: Axes | None = None) -> Figure:
     losses = [(_get_curve(model, "training_loss"), "fine-tuning loss", ORANGE)]
     if model.provenance.curves.get("pretraining_loss"):
         losses.append((_get_curve(model, "pretraining_loss"), "pre-training loss", GREY))
-    errors = _get_curve(model, "validation_mae")
+    error_name, error_label = "validation_mae", add_unit(model, "validation MAE")
+    if model.link == "logistic":
+        error_name, error_label = "validation_log_loss", "validation log loss"
+    errors = model.provenance.curves.get(error_name, ())  # an ensemble validates only at its end
     is_new_figure = ax is None
     with open_axes(ax, model, "Training", "The training table") as ax:
         epochs = range(1, len(errors) + 1)
@@ -77,7 +80,7 @@ def plot_training_curves(model: Model, ax: Axes | None = None) -> Figure:
         for curve, label, color in losses:
             epochs = range(1, len(curve) + 1)
             lines += loss_axes.plot(epochs, curve / curve[0], ".--", color=color, label=label)
-        ax.set(xlabel="epoch", ylabel=add_unit(model, "validation MAE"))
+        ax.set(xlabel="epoch", ylabel=error_label)
         ax.locator_params("x", integer=True)
         ax.legend(handles=lines, loc="upper right")
     return get_figure(ax)
