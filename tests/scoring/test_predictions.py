@@ -11,6 +11,7 @@ from barocard_scoring.errors import ImageError
 from barocard_scoring.images.types import PreprocessedImage
 from barocard_scoring.predictions.distinct import find_distinct_records
 from barocard_scoring.predictions.inference import infer
+from barocard_scoring.predictions.predictions import NumberedIds
 from barocard_scoring.tabular import predictions as table_predictions
 from barocard_scoring.tabular.dataframe_parsing import parse_dataframe
 from support.random_cards import generate_card, generate_table
@@ -77,3 +78,16 @@ def test_empty_table_has_every_column():
     card, table = generate_card(2), generate_table(2, 5)
 
     pd.testing.assert_series_equal(card.predict(table[:0]).dtypes, card.predict(table).dtypes)
+
+
+@pytest.mark.parametrize("record_count", [1, 2, 64, 130])
+def test_numbered_ids_are_written_like_strings(record_count):
+    predictions = infer_table(0, record_count)
+    expected = predictions.with_fields(
+        prediction_id=[f'a"-{index}' for index in range(record_count)]
+    )
+
+    actual = predictions.with_fields(prediction_id=NumberedIds('a"-', record_count))
+
+    assert actual.to_json() == expected.to_json()
+    assert [record.prediction_id for record in actual.to_records()][-1] == f'a"-{record_count - 1}'

@@ -320,6 +320,8 @@ class Card(Model):
     def _rule_table(self) -> RuleTable:
         rules = [
             Contribution(row.rule, row.features, nan if row.is_slope else row.points)
+            if row.is_shown
+            else Contribution(row.rule, row.features, 0.0)
             for row in self.scorer.rows
         ]
         return RuleTable(rules, [term.name for term in self.terms], self.scorer.decimal_places)

@@ -138,6 +138,7 @@ class CardScorer:
         self.rows = [entry.row for entry in entries]
         row_totals = np.array([entry.scaled_points for entry in entries], np.float64)
         self._row_totals = row_totals.reshape(-1, len(ScaledPoints._fields))
+        self._row_points = self._row_totals[:, 0].copy()
         self._lookups = [
             [BinLookup.from_axis(axis, features) for axis in term.row_axes] for term in terms
         ]
@@ -218,7 +219,7 @@ class CardScorer:
 
     def compute_points(self, row_indices: NDArray[np.intp], slope_points: FloatArray) -> FloatArray:
         """Return the points of each term, of shape (n_terms, n_records)."""
-        points = self._row_totals[:, 0].take(row_indices)
+        points = self._row_points.take(row_indices)
         if self._slopes:
             points[list(self._slopes)] += slope_points
         return points / self.scale
@@ -228,21 +229,21 @@ class CardScorer:
     ) -> FloatArray:
         """Return the totals that `Model.compute_scores` takes, of shape (4, n_records)."""
         totals = np.zeros((len(ScaledPoints._fields), values.shape[1]))
-        if np.isnan(values).any():
+        if np.count_nonzero(np.isnan(values)):
             totals += (
                 self._row_totals.take(row_indices, axis=0).sum(axis=0) + self._baseline_totals
             ).T
             if self._shared_indices:
                 self._tighten_ranges(totals, row_indices, values)
         else:  # Without an unknown value, the minimum and the maximum are the estimate.
-            totals[:3] = self._row_totals[:, 0].take(row_indices).sum(axis=0) + self._baseline
+            totals[:3] = self._row_points.take(row_indices).sum(axis=0) + self._baseline
         if self._slopes:
             totals[:3] += slope_points.sum(axis=0)
         return totals / self.scale
 
     def compute_estimates(self, values: FloatArray) -> FloatArray:
         """Return only the estimates of `sum_points`, of shape (n_records,)."""
-        row_points = self._row_totals[:, 0].take(self.find_row_indices(values)).sum(axis=0)
+        row_points = self._row_points.take(self.find_row_indices(values)).sum(axis=0)
         estimates: FloatArray = row_points + self.compute_slope_points(values).sum(axis=0)
         return (estimates + self._baseline) / self.scale
 

@@ -33,5 +33,5 @@ class FeatureHistogram(FrozenModel):
         bin_count = len(self.shares)
         edges = self.cuts or range(1, bin_count - 1)
         # Sorting is vectorized, unlike a search for each value. NaN sorts last.
-        ends = np.sort(values).searchsorted([-np.inf, *edges, UNKNOWN])
-        return np.diff(ends, append=len(values))
+        ends = np.array([0, *np.sort(values).searchsorted([*edges, UNKNOWN]).tolist(), len(values)])
+        return ends[1:] - ends[:-1]

@@ -72,14 +72,15 @@ class RowFinder:
 
     def find_row_indices(self, values: FloatArray) -> NDArray[np.intp]:
         """Return each record's row in each term, of shape (n_terms, n_records)."""
-        axis_values = values[self._feature_indices]
+        axis_values = values.take(self._feature_indices, axis=0)
         is_above = (axis_values >= self._compared_cuts).view(np.uint8)
-        entries = self._first_entries + is_above.sum(axis=0, dtype=np.uint8)
+        entries = self._first_entries + np.add.reduce(is_above, dtype=np.uint8)
         if self._has_levels:
             entries += np.fmin(np.fmax(axis_values, 0), self._max_levels).astype(np.intp)
         for index, edges in self._searched_edges.items():
             entries[index] += find_bin_indices(edges, axis_values[index])
-        np.copyto(entries, self._unknown_entries, where=np.isnan(axis_values))
+        if np.count_nonzero(is_unknown := np.isnan(axis_values)):
+            np.copyto(entries, self._unknown_entries, where=is_unknown)
 
         shares: NDArray[np.intp] = self._table.take(entries)
         has_grid = len(self._first_axes) < len(shares)

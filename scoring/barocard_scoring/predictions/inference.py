@@ -51,8 +51,9 @@ def infer(
     validator = model.validator
     issue_codes = validator.validate(values)
     is_rejected = np.zeros(values.shape[1], bool)
-    if issue_codes.any():
+    if np.count_nonzero(issue_codes):
         is_rejected |= validator.is_error.take(issue_codes).any(axis=0)
+    warnings = Messages(validator.messages, issue_codes)
 
     image_errors: dict[int, ImageError] = {}
     valid_images = []
@@ -65,26 +66,29 @@ def infer(
         else:
             valid_images.append(image)
 
-    has_rejections = bool(is_rejected.any())
-    is_scored = ~is_rejected
-    scored = is_scored if has_rejections else slice(None)
-    outputs = model.compute_outputs(values[:, scored], valid_images, detail)
-    warnings = Messages(validator.messages, issue_codes[:, scored])
-    if isinstance(model_warnings := outputs.get("warnings"), Messages):
+    has_rejections = bool(np.count_nonzero(is_rejected))
+    valid_values = values
+    if has_rejections:
+        valid_values, warnings = values[:, ~is_rejected], warnings.select(~is_rejected)
+    outputs = model.compute_outputs(valid_values, valid_images, detail)
+    if model_warnings := outputs.get("warnings"):
+        assert isinstance(model_warnings, Messages)
         warnings = warnings.extend(model_warnings)
     outputs["warnings"] = warnings
 
     if model_errors := outputs.pop(IMAGE_ERROR_OUTPUT, None):
-        scored_indices = np.flatnonzero(is_scored).tolist()
-        for index, error in zip(scored_indices, model_errors.to_list(), strict=True):
+        scored_indices = np.flatnonzero(~is_rejected)
+        for index, error in zip(scored_indices.tolist(), model_errors.to_list(), strict=True):
             if error:
                 image_errors[index] = error
                 is_rejected[index] = has_rejections = True
-        outputs = {name: item.select(~is_rejected[is_scored]) for name, item in outputs.items()}
+        image_errors = dict(sorted(image_errors.items()))
+        outputs = {
+            name: item.select(~is_rejected[scored_indices]) for name, item in outputs.items()
+        }
 
     if has_rejections:
         outputs = {name: output.expand(~is_rejected) for name, output in outputs.items()}
-    image_errors = dict(sorted(image_errors.items()))
     return Predictions(
         ScoredBatch(values, validator, issue_codes, image_errors, is_rejected, outputs)
     )

@@ -7,9 +7,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from operator import attrgetter
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from msgspec import UNSET, Raw
@@ -22,6 +22,8 @@ from barocard_scoring.schema.parsing import FloatArray
 type IndexArray = NDArray[np.intp]
 type RecordSelection = slice | IndexArray | NDArray[np.bool_]
 type TableColumn = FloatArray | Flags | Labels
+
+MIN_GROUPED_CONTRIBUTION_COUNT = 500
 
 _NULL_BY_DTYPE_KIND = {"f": np.nan, "i": -1, "b": False, "O": None}
 _FLAG_VALUES = {0.0: False, 1.0: True}
@@ -55,8 +57,13 @@ class Output(ABC):
 
     def select(self, records: RecordSelection) -> Self:
         """Return the output of the selected records."""
-        arrays: dict[str, Any] = {name: array[..., records] for name, array in self.arrays.items()}
-        return replace(self, **arrays)
+        attributes = vars(self).items()
+        return type(self)(
+            **{
+                name: value[..., records] if isinstance(value, np.ndarray) else value
+                for name, value in attributes
+            }
+        )
 
     def expand(self, is_present: NDArray[np.bool_]) -> Self:
         """Return the output with a null inserted for each record where `is_present` is false."""
@@ -78,7 +85,7 @@ class Numbers(Output):
         return _to_nullable_list(self.values)
 
     def to_encodable(self) -> list[Any]:
-        return list(self.values.tolist())  # msgspec encodes NaN as null
+        return cast("list[Any]", self.values.tolist())  # msgspec encodes NaN as null
 
     def to_columns(self, name: str) -> Mapping[str, TableColumn]:
         return {name: self.values}
@@ -195,8 +202,8 @@ class Messages(Output):
 
     def to_list(self) -> list[Any]:
         messages: list[tuple[str, ...]] = [()] * self.codes.shape[1]
-        records, slots = (self.codes.T > 0).nonzero()
-        if len(records):
+        if np.count_nonzero(self.codes):
+            records, slots = (self.codes.T > 0).nonzero()
             codes = self.codes[slots, records].tolist()
             for record, code in zip(records.tolist(), codes, strict=True):
                 messages[record] += (self.texts[code],)
@@ -256,7 +263,8 @@ class RuleTable:
     ) -> None:
         self.decimal_places = decimal_places
         self.term_names = term_names
-        self.points = np.array([rule.points for rule in rules], float)
+        self.is_variable = np.isnan([rule.points for rule in rules])
+        self.has_variable_points = bool(self.is_variable.any())
         self._rules = rules
 
     @cached_property
@@ -302,10 +310,9 @@ class Contributions(Output):
         """Return each record's JSON array without its brackets. Fixed rules are encoded once."""
         is_listed = self.is_listed.T
         contributions = self.table.encoded_rules.take(self.rule_indices.T[is_listed])
-        is_variable = self.points != self.table.points.take(self.rule_indices)
-        is_variable &= self.is_listed
-        if is_variable.any():
-            contributions[is_variable.T[is_listed]] = self._encode_variable(is_variable.T)
+        if self.table.has_variable_points:
+            is_variable = self.table.is_variable.take(self.rule_indices).T & is_listed
+            contributions[is_variable[is_listed]] = self._encode_variable(is_variable)
         return list(map(b",".join, self._split_by_record(contributions.tolist())))
 
     def to_columns(self, name: str) -> Mapping[str, TableColumn]:
@@ -330,14 +337,16 @@ class Contributions(Output):
     def _encode_variable(self, mask: NDArray[np.bool_]) -> NDArray[np.object_]:
         """Encode the contributions at `mask`. A slope's points are rounded, so many are equal."""
         arrays = self._select(mask)
+        if len(arrays[0]) < MIN_GROUPED_CONTRIBUTION_COUNT:
+            return _encode_each(self.table.build_contributions(*arrays))
         keys = np.array([arrays[0], to_key(arrays[1])])
         examples, inverse = find_distinct_records(keys, arrays)
         contributions = self.table.build_contributions(*(array[examples] for array in arrays))
         return _encode_each(contributions).take(inverse)
 
     def _split_by_record(self, contributions: list[Any]) -> list[Any]:
-        ends = self.is_listed.sum(axis=0).cumsum().tolist()
-        return [contributions[start:end] for start, end in pairwise([0, *ends])]
+        offsets = accumulate(np.add.reduce(self.is_listed).tolist(), initial=0)
+        return [contributions[start:end] for start, end in pairwise(offsets)]
 
 
 def _encode_each(contributions: Sequence[Contribution]) -> NDArray[np.object_]:

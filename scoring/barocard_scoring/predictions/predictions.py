@@ -1,8 +1,8 @@
 """The predictions for a batch of records, by column."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import accumulate, pairwise, repeat
 from typing import Any, Self
 
@@ -29,7 +29,22 @@ from barocard_scoring.schema.parsing import FloatArray
 from barocard_scoring.schema.validation import FeatureValidator, ValidationIssue
 
 _LINE_BREAK_ARRAY = Raw(b"[\n]")
-_FIELD_DEFAULTS = {field.name: field.default for field in structs.fields(Prediction)}
+
+
+class NumberedIds(Sequence[str]):
+    """`prefix` followed by each record's index. `to_json` writes them without making each one."""
+
+    __slots__ = "_count", "prefix"
+
+    def __init__(self, prefix: str, count: int) -> None:
+        self.prefix = prefix
+        self._count = count
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __getitem__(self, index: Any) -> Any:
+        return f"{self.prefix}{range(self._count)[index]:d}"
 
 
 @dataclass(eq=False)
@@ -43,10 +58,8 @@ class ScoredBatch:
     is_rejected: NDArray[np.bool_]
     outputs: Mapping[str, Output]
 
-    @cached_property
-    def has_rejections(self) -> bool:
-        """Whether any record is rejected."""
-        return bool(self.is_rejected.any())
+    def __post_init__(self) -> None:
+        self.has_rejections = bool(np.count_nonzero(self.is_rejected))
 
     @cached_property
     def encodable_columns(self) -> dict[str, list[Any]]:
@@ -163,6 +176,8 @@ class Predictions:
 
     def split(self, record_counts: Sequence[int]) -> list[Self]:
         """Return consecutive parts with `record_counts` records. They have no added fields."""
+        if len(record_counts) == 1 and not self._fields:
+            return [self]
         offsets = accumulate(record_counts, initial=self._records.start)
         return [type(self)(self._batch, slice(*bounds)) for bounds in pairwise(offsets)]
 
@@ -208,6 +223,14 @@ class Predictions:
 
     def to_json(self, prefix: bytes = b"", suffix: bytes = b"") -> bytes:
         """Return the JSON array of `to_records`. With `prefix` and `suffix`, it needs no copy."""
+        index = self._records.start
+        if self._records.stop == index + 1:  # the most common request
+            fields = {name: values[0] for name, values in self._fields.items()}
+            fields = {name: value for name, value in fields.items() if value is not None}
+            end = b"," + JSON_ENCODER.encode(fields)[1:] if fields else b"}"
+            pieces = [column[index] for column in self._batch.json_pieces]
+            return b"".join([prefix, b"[", *pieces, end, b"]", suffix])
+
         columns = [column[self._records] for column in self._batch.json_pieces]
         if not columns[0]:
             return prefix + b"[]" + suffix
@@ -231,12 +254,15 @@ class Predictions:
 
 def _build_records(columns: Mapping[str, Sequence[Any]]) -> list[Prediction]:
     """Transpose `columns`. Positional arguments are several times faster than keywords."""
-    field_count = 1 + max(map(Prediction.__struct_fields__.index, columns))
-    arguments = [
-        columns[name] if name in columns else repeat(_FIELD_DEFAULTS[name])
-        for name in Prediction.__struct_fields__[:field_count]
-    ]
+    arguments = [columns.get(name, default) for name, default in _list_arguments(*columns)]
     return list(map(Prediction, *arguments, strict=False))
+
+
+@cache
+def _list_arguments(*names: str) -> list[tuple[str, Iterable[Any]]]:
+    """Return the fields of `Prediction` up to the last of `names`, each with endless defaults."""
+    fields = structs.fields(Prediction)[: 1 + max(map(Prediction.__struct_fields__.index, names))]
+    return [(field.name, repeat(field.default)) for field in fields]
 
 
 def _encode_pieces(outputs: Mapping[str, Output]) -> list[list[bytes]]:
@@ -256,9 +282,19 @@ def _encode_pieces(outputs: Mapping[str, Output]) -> list[list[bytes]]:
     return [lines[0:-1:2], items, [line[:-1] for line in lines[1::2]]]
 
 
+@cache
+def _encode_closed_numbers(bit_count: int) -> list[bytes]:
+    """Return the numbers below 2 ** `bit_count`, each with a closing quote."""
+    return [b'%d"' % number for number in range(2**bit_count)]
+
+
 def _encode_field(name: str, values: Sequence[Any]) -> list[list[bytes]]:
     """Return each record's key and value as JSON, which are both empty for None."""
     key = f',"{name}":'.encode()
+    if isinstance(values, NumberedIds):
+        open_text = JSON_ENCODER.encode(values.prefix)[:-1]
+        numbers = _encode_closed_numbers(len(values).bit_length())[: len(values)]
+        return [[key + open_text] * len(values), numbers]
     encoded_values = JSON_ENCODER.encode_lines(values).splitlines()
     if None not in values:
         return [[key] * len(values), encoded_values]

@@ -147,7 +147,7 @@ def _convert_finite_numbers(cells: Sequence[Any]) -> FloatArray | None:
     packed = msgspec.msgpack.encode(floats)
     offset = len(packed) - len(floats) * _MESSAGEPACK_FLOAT.itemsize
     numbers = np.frombuffer(packed, _MESSAGEPACK_FLOAT, offset=offset)["value"].astype(float)
-    return numbers if np.isfinite(numbers).all() else None
+    return numbers if np.count_nonzero(np.isfinite(numbers)) == len(numbers) else None
 
 
 def parse_level_cells(feature: Feature, cells: Sequence[Any]) -> FloatArray:

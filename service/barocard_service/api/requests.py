@@ -1,5 +1,7 @@
 """What every endpoint reads from a request: the predictor that it names, and its context."""
 
+from functools import cache
+
 from barocard_registry.reference import Reference
 from barocard_service.asgi.request import Request
 from barocard_service.asgi.request_ids import add_version
@@ -38,9 +40,16 @@ async def find_predictor(
 
 def read_options(request: Request, has_detail: bool) -> PredictOptions:
     """Read the query parameters `monitor` and, if the protocol has it, `detail`."""
+    if not request.scope["query_string"]:
+        return _get_default_options(request.client.name)
     detail = has_detail and request.get_bool_query_param("detail", default=False)
     monitor = request.get_bool_query_param("monitor", default=True)
     return PredictOptions(detail, monitor, request.client.name)
+
+
+@cache
+def _get_default_options(client_name: str) -> PredictOptions:
+    return PredictOptions(client_name=client_name)
 
 
 def get_context(request: Request, options: PredictOptions) -> RequestContext:

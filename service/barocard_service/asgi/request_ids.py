@@ -12,6 +12,8 @@ from collections.abc import Iterator
 from itertools import count
 from typing import NamedTuple
 
+from barocard_scoring.predictions.predictions import NumberedIds
+
 CHECKSUM_PREFIX_LENGTH = 8
 REQUEST_ID_PATTERN = re.compile("[0-9a-f]{12}-[0-9a-f]{8}-[0-9a-f]{1,16}(-[0-9]{1,9}-[0-9a-f]{8})?")
 PREDICTION_ID_PATTERN = re.compile(
@@ -56,6 +58,6 @@ def get_prediction_id(request_id: str, index: int) -> str:
     return f"{request_id}-{index}"
 
 
-def list_prediction_ids(request_id: str, record_count: int) -> list[str]:
+def list_prediction_ids(request_id: str, record_count: int) -> NumberedIds:
     """Return the `prediction_id` of each record of a request."""
-    return [f"{request_id}-{index}" for index in range(record_count)]
+    return NumberedIds(f"{request_id}-", record_count)
