@@ -34,4 +34,5 @@ class FeatureHistogram(FrozenModel):
         edges = self.cuts or range(1, bin_count - 1)
         # Sorting is vectorized, unlike a search for each value. NaN sorts last.
         ends = np.array([0, *np.sort(values).searchsorted([*edges, UNKNOWN]).tolist(), len(values)])
-        return ends[1:] - ends[:-1]
+        counts: NDArray[np.intp] = ends[1:] - ends[:-1]
+        return counts

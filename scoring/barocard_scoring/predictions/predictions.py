@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
-from itertools import accumulate, pairwise, repeat
+from itertools import accumulate, pairwise, repeat, starmap
 from typing import Any, Self
 
 import numpy as np
@@ -179,7 +179,8 @@ class Predictions:
         if len(record_counts) == 1 and not self._fields:
             return [self]
         offsets = accumulate(record_counts, initial=self._records.start)
-        return [type(self)(self._batch, slice(*bounds)) for bounds in pairwise(offsets)]
+        slices = starmap(slice, pairwise(offsets))
+        return list(map(type(self), repeat(self._batch), slices, strict=False))
 
     def select(self, indices: IndexArray) -> Self:
         """Return a copy of the records at `indices`. It has no added fields."""
@@ -225,8 +226,8 @@ class Predictions:
         """Return the JSON array of `to_records`. With `prefix` and `suffix`, it needs no copy."""
         index = self._records.start
         if self._records.stop == index + 1:  # the most common request
-            fields = {name: values[0] for name, values in self._fields.items()}
-            fields = {name: value for name, value in fields.items() if value is not None}
+            items = self._fields.items()
+            fields = {name: value for name, values in items if (value := values[0]) is not None}
             end = b"," + JSON_ENCODER.encode(fields)[1:] if fields else b"}"
             pieces = [column[index] for column in self._batch.json_pieces]
             return b"".join([prefix, b"[", *pieces, end, b"]", suffix])

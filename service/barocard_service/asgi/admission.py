@@ -1,7 +1,7 @@
 """Limits on the work that one worker accepts, in total and from each client."""
 
 import asyncio
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from time import monotonic
@@ -20,7 +20,7 @@ class Quota:
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity
         self.used = 0
-        self._used_by_client = Counter[str]()
+        self._used_by_client = defaultdict[str, int](int)
 
     def get_limit(self, client: Client) -> int:
         """Return the most that `client` may use: half of the capacity if it has an API key."""

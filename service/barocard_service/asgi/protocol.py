@@ -38,30 +38,6 @@ def raise_open_file_limit() -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (limit, hard_limit))
 
 
-class _CoalescingWriter:
-    """Send a successful response's head with its body. uvicorn makes a system call for each."""
-
-    def __init__(self, transport: asyncio.Transport) -> None:
-        self._transport = transport
-        self._head = b""
-        self.is_closing = transport.is_closing
-
-    def write(self, data: bytes) -> None:
-        if not self._head and data.startswith(b"HTTP/1.1 200"):
-            self._head = data
-        else:
-            self._transport.write(self._head + data)
-            self._head = b""
-
-    def flush(self) -> None:
-        if self._head:
-            self.write(b"")
-
-    def close(self) -> None:
-        self.flush()
-        self._transport.close()
-
-
 class LimitedHttpProtocol(HttpToolsProtocol):
     """Close a connection whose headers are too large or too slow, or whose reader has stalled."""
 
@@ -75,7 +51,6 @@ class LimitedHttpProtocol(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        self._writer = _CoalescingWriter(transport)
         transport.set_write_buffer_limits(0)  # so that any unsent byte starts the write timeout
         self.timeout_keep_alive = max(self.timeout_keep_alive, KEEP_ALIVE_SECONDS)
         self._wait_for_headers(HEADER_TIMEOUT_SECONDS)
@@ -108,8 +83,6 @@ class LimitedHttpProtocol(HttpToolsProtocol):
             raise ValueError("the headers are too large")  # this stops the parser
         self._idle_start_time = self._header_deadline = inf
         super().on_headers_complete()
-        if self.cycle:  # a WebSocket upgrade has none
-            self.cycle.transport = self._writer  # type: ignore[assignment]
 
     def on_body(self, body: bytes) -> None:
         self._framing_byte_count = 0
@@ -120,7 +93,6 @@ class LimitedHttpProtocol(HttpToolsProtocol):
         super().on_message_complete()
 
     def on_response_complete(self) -> None:
-        self._writer.flush()
         if self.pipeline:
             super().on_response_complete()
         else:  # uvicorn would also start a keep-alive timer, which the header deadline replaces

@@ -111,6 +111,8 @@ class Router:
             response, error_cause = _encode_exception(request, exception)
         finally:
             request.release(self._admission.upload_bytes, self._admission.json_bytes)
+        if len(response.body) <= MAX_UNPOOLED_BYTES:
+            return response, error_cause
         try:
             self._reserve_response(request, len(response.body))
         except HTTPError as error:
@@ -132,8 +134,6 @@ class Router:
 
     def _reserve_response(self, request: Request, byte_count: int) -> None:
         """Count a large response against the budget until the client has read it."""
-        if byte_count <= MAX_UNPOOLED_BYTES:
-            return
         quota = self._admission.json_bytes
         max_bytes = quota.get_limit(request.client)
         if byte_count > max_bytes:

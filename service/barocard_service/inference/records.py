@@ -51,7 +51,7 @@ class RecordBatch:
 
 def concatenate_columns(tables: Iterable[Sequence[Sequence[Any]]]) -> list[list[Any]]:
     """Join the records of `tables`, which all have the same columns."""
-    return [list(chain.from_iterable(parts)) for parts in zip(*tables, strict=True)]
+    return list(map(list, map(chain.from_iterable, zip(*tables, strict=True))))
 
 
 def validate_records(
