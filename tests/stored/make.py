@@ -1,7 +1,7 @@
 """Write the stored registry of a new format: `python tests/stored/make.py tests/stored/format-N`.
 
 Never rewrite an existing one: later releases prove on it that they open what users stored.
-Its image models are tiny, and everything but the published card is trained on synthetic data.
+Its image model is tiny, and everything but the published card is trained on synthetic data.
 """
 
 import json
@@ -56,7 +56,7 @@ def train_models(X, y, patients):
     options = {"flag": "ph > 25", "schema": "schema.json"}
     table = X.drop(columns="image")
     has_interaction = (table.age >= 65) == (table.sex == "Male")
-    interaction_target = (y + 25 * has_interaction - 12).rename("mpap")
+    interaction_target = (y + 25 * has_interaction - 12).clip(lower=5).rename("mpap")
     models = {
         "mpap": load_mpap_card(),
         "regscore": RegScore(8, **options).fit(table, y, patients).card_,
@@ -67,8 +67,7 @@ def train_models(X, y, patients):
     ARCHITECTURES["compact"] = ARCHITECTURES["compact"]._replace(
         stage_count=1, embedding_dim=16, layer_count=1
     )
-    for head in ("plr", "prs", "plain"):
-        models[head] = TIPRegressor(head, epochs=6, **options).fit(X, y, patients).model_
+    models["plr"] = TIPRegressor("plr", epochs=6, **options).fit(X, y, patients).model_
     return models
 
 
@@ -98,7 +97,7 @@ def write_expected_predictions(records, models):
 def main(output_directory):
     output_directory.mkdir()
     with tempfile.TemporaryDirectory() as example_directory, chdir(example_directory):
-        write_example(Path(), 600, 0)
+        write_example(Path(), 300, 0)
         X = pd.read_csv("cohort.csv")
         y, patients = X.pop("mpap"), X.pop("patient")
         models = train_models(X, y, patients)
