@@ -156,6 +156,13 @@ def test_unit_of_a_number_does_not_change_the_points(estimator, y, scale):
     assert scaled.tolist() == expected.tolist()
 
 
+@BOTH_METHODS
+def test_number_with_a_huge_offset_gets_steps(estimator, y):
+    card = estimator(3).fit(X.assign(rvef=X.rvef + 1e10), y).card_
+    assert "rvef" in card.columns
+    assert not list_slopes(card, "rvef")
+
+
 def test_huber_slopes_resist_outliers():
     y = Y + 100 * (X.index % 50 == 0)
     squared, huber = (RegScore(3, loss=loss).fit(X, y).predict(X) for loss in ("squared", "huber"))

@@ -18,6 +18,8 @@ ROUNDING_FRACTION = 1 / 8  # a round number is no more precise than the width of
 # The inner ends of slopes divide the values into this many parts: more for more rows.
 MIN_PART_COUNT, MAX_PART_COUNT, ROWS_PER_PART = 6, 12, 120
 OUTER_END_QUANTILE = 0.01
+# A number this many of its ranges from 0 has no slope, whose points would need too many digits.
+MAX_RELATIVE_OFFSET = 1e5
 
 
 class Slope(NamedTuple):
@@ -122,6 +124,8 @@ def _make_slopes(
 ) -> tuple[list[Slope], list[FloatArray]]:
     """Return the slopes from the lowest end and to the highest, and their rises at the cuts."""
     ends = _list_ends(known_values, limits)
+    if max(map(abs, ends)) > MAX_RELATIVE_OFFSET * (ends[-1] - ends[0]):
+        return [], []
     shifted_values = known_values.clip(ends[0], ends[-1]) - ends[0]
     deviation = shifted_values.std()
 
