@@ -12,8 +12,6 @@ from barocard import BarocardError, train
 from barocard_scoring.errors import TableWarning
 from barocard_scoring.tabular.dataframe_parsing import parse_dataframe, to_string_array
 from barocard_scoring.tabular.readers import open_table
-from barocard_scoring.tabular.readers.workbooks.xlsb import XlsbWorkbook
-from barocard_scoring.tabular.readers.workbooks.xlsx import XlsxWorkbook
 from support.table_files import (
     FEATURES,
     load_content,
@@ -296,16 +294,50 @@ def test_reader_hidden_sheet_is_read_by_name(tmp_path):
     )
 
 
-def test_calamine_gives_cells_of_openpyxl():
-    """No library writes .xlsb, so its class reads an .xlsx here."""
-    rows = [[], [None, "size", "sex"], [None, 0.1 + 0.2, True], [None, 3, "#REF!"], [time(0, 6)]]
-    content = make_workbook(rows, ["B4:B5"])
-    actual, expected = (
-        workbook_class(io.BytesIO(content)).read_sheet("Sheet")
-        for workbook_class in (XlsbWorkbook, XlsxWorkbook)
-    )
-    assert list(filter(None, actual.rows.values())) == list(filter(None, expected.rows.values()))
-    assert actual.merged_ranges == expected.merged_ranges
+def make_detailed_xlsx():
+    """Return a workbook with a percentage, a long integer and a hidden row, beyond column Z."""
+    workbook = openpyxl.Workbook()
+    sheet = workbook.active
+    for row in (["size", "sex"], [0.54, "F"], [111, "M"], ["#NULL!", "F"]):
+        sheet.append([None] * 26 + row)
+    sheet["AA2"].number_format = "0%"
+    sheet.row_dimensions[3].hidden = True
+    workbook.save(file := io.BytesIO())
+    return replace_in_parts(file.getvalue(), {b">111<": b">9876543210123451<"})
+
+
+STRICT_NAMESPACES = {
+    b"http://schemas.openxmlformats.org/spreadsheetml/2006/main": (
+        b"http://purl.oclc.org/ooxml/spreadsheetml/main"
+    ),
+    b"http://schemas.openxmlformats.org/officeDocument/2006/relationships": (
+        b"http://purl.oclc.org/ooxml/officeDocument/relationships"
+    ),
+}
+
+
+@pytest.mark.parametrize(
+    "replacements",
+    [
+        {},
+        STRICT_NAMESPACES,
+        {b'Target="/xl/worksheets/': b'Target="worksheets/'},
+        {b'<c r="AB2"': b"<c", b'<row r="3"': b"<row"},
+    ],
+    ids=["transitional", "strict", "relative_target", "implicit_references"],
+)
+def test_reader_xlsx_variant_keeps_details(tmp_path, replacements):
+    with pytest.warns(TableWarning) as caught:
+        texts = read_texts(tmp_path, replace_in_parts(make_detailed_xlsx(), replacements))
+    assert texts == {"size": ["54%", "9876543210123451", ""], "sex": ["F", "M", "F"]}
+    assert "including its 1 hidden rows" in str(caught[0].message)
+
+
+def test_reader_strict_xlsx_reads_iso_date(tmp_path):
+    content = make_workbook([["size", "sex"], [111, "F"]])
+    iso_cell = {b't="n"><v>111<': b't="d"><v>2024-05-04<'}
+    content = replace_in_parts(content, STRICT_NAMESPACES | iso_cell)
+    assert read_texts(tmp_path, content)["size"] == ["2024-05-04"]
 
 
 def test_train_date_among_numbers_names_its_row(tmp_path):

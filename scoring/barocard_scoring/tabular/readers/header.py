@@ -4,9 +4,7 @@ from collections.abc import Collection, Iterable
 from itertools import islice
 from typing import NamedTuple
 
-from barocard_scoring.tabular.readers.base import (
-    MAX_COLUMNS,
-)
+from barocard_scoring.tabular.readers.base import MAX_COLUMNS
 from barocard_scoring.utils.name_matching import normalize_name
 
 MAX_HEADER_ROW_NUMBER = 50

@@ -51,7 +51,7 @@ class Workbook(ABC):
 
     @abstractmethod
     def read_sheet(self, name: str, max_row_count: int | None = None) -> Sheet:
-        """Read a sheet. With `max_row_count`, later rows and merged ranges may be omitted."""
+        """Read a sheet. With `max_row_count`, only the values of the first rows are required."""
 
 
 def convert_number(number: float, is_percentage: bool = False) -> Cell:

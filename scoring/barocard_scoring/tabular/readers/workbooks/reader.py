@@ -1,6 +1,5 @@
 """The reader of one sheet of a workbook, in any format."""
 
-import warnings
 import zipfile
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -30,7 +29,10 @@ from barocard_scoring.utils.number_text import (
 MAX_UNCOMPRESSED_BYTES = 2**30
 
 # The class that reads an archive, by a part that only its format has.
-_CLASSES_BY_PART = {"content.xml": "ods:OdsWorkbook", "xl/workbook.bin": "xlsb:XlsbWorkbook"}
+_CLASSES_BY_PART = {
+    "content.xml": "ods:OdsWorkbook",
+    "xl/workbook.bin": "calamine:CalamineWorkbook",
+}
 
 
 class WorkbookReader(TableReader):
@@ -109,9 +111,7 @@ class WorkbookReader(TableReader):
 @contextmanager
 def _translate_workbook_errors(path: Path) -> Iterator[None]:
     try:
-        # openpyxl's warnings concern features that it would drop on saving, and may quote a value.
-        with warnings.catch_warnings(action="ignore"):
-            yield
+        yield
     except TableError:
         raise
     except Exception:  # The errors of the libraries share no base class.
@@ -133,7 +133,7 @@ def _open_workbook(path: Path, file: BinaryIO) -> Workbook:
     file.seek(0)
     workbook: Workbook = resolve_name(f"{__package__}.{class_name}")(file)
     if not workbook.is_hidden:
-        raise TableError(f"{path} has no worksheet, or is Strict Open XML: save it as .xlsx or CSV")
+        raise TableError(f"{path} has no worksheet")
     return workbook
 
 

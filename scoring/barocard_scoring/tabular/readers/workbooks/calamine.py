@@ -1,18 +1,19 @@
-"""`.xlsb` workbooks, read with calamine, which reports neither number formats nor hidden rows."""
+"""The values of `.xlsx` and `.xlsb` workbooks, read with calamine."""
 
 from typing import Any, BinaryIO
 
-from python_calamine import CalamineWorkbook, CellError, SheetTypeEnum, SheetVisibleEnum
+import python_calamine
+from python_calamine import CellError, SheetTypeEnum, SheetVisibleEnum
 
 from barocard_scoring.tabular.cells import Cell, convert_error
 from barocard_scoring.tabular.readers.workbooks.base import Sheet, Workbook, convert_number
 
 
-class XlsbWorkbook(Workbook):
-    """Reads one whole sheet at a time."""
+class CalamineWorkbook(Workbook):
+    """Reads one whole sheet at a time. calamine reports neither number formats nor hidden rows."""
 
     def __init__(self, file: BinaryIO) -> None:
-        self._book = CalamineWorkbook.from_filelike(file)
+        self._book = python_calamine.load_workbook(file)
         self.is_hidden = {
             sheet.name: sheet.visible != SheetVisibleEnum.Visible
             for sheet in self._book.sheets_metadata
@@ -39,6 +40,6 @@ class XlsbWorkbook(Workbook):
 
 
 def _convert_cell(cell: Any) -> Cell:
-    if isinstance(cell, CellError):
-        return convert_error(cell.value)
-    return convert_number(cell) if isinstance(cell, float) else cell
+    if isinstance(cell, float):
+        return convert_number(cell)
+    return convert_error(cell.value) if isinstance(cell, CellError) else cell
