@@ -87,9 +87,10 @@ class ScoredBatch:
         if any(isinstance(output, Objects) for output in self.outputs.values()):
             return DistinctRecords(*[np.arange(len(self.is_rejected))] * 2)
 
-        estimate_keys = to_key(self.outputs["estimate"].arrays["values"])
+        # Equal rules and estimates can come from different points of slopes.
+        point_keys = to_key(contributions.points)
         issue_sums = self.issue_codes.sum(axis=0)
-        keys = np.vstack([contributions.rule_indices, estimate_keys, issue_sums])
+        keys = np.vstack([contributions.rule_indices, point_keys, issue_sums])
         arrays = [array for output in self.outputs.values() for array in output.arrays.values()]
         return find_distinct_records(keys, [*arrays, self.issue_codes])
 

@@ -84,7 +84,7 @@ def get_string_bytes(strings: pa.LargeStringArray) -> memoryview:
 
 def _format_column(cells: pd.Series) -> pa.Array:
     if cells.dtype.kind == "m":
-        days = _format_scalars(pa.array(cells.dt.total_seconds() / SECONDS_PER_DAY))
+        days = pa.array(cells.dt.total_seconds() / SECONDS_PER_DAY).cast(pa.large_string())
         return concatenate_strings(days, f" {DURATION_UNIT}").fill_null("")
 
     column = pa.array(cells.astype("string[pyarrow]") if cells.dtype == object else cells)
@@ -92,14 +92,14 @@ def _format_column(cells: pd.Series) -> pa.Array:
         column = column.combine_chunks()
 
     if cells.dtype.kind in "biuf":
-        return _format_scalars(column).fill_null("")
+        return _format_scalars(column)
     return _escape_strings(column.cast(pa.large_string()).fill_null(""))
 
 
 def _format_scalars(column: pa.Array) -> pa.Array:
     """Format each distinct value once, since predictions repeat and formatting a float is slow."""
-    encoded = column.dictionary_encode()
-    return encoded.dictionary.cast(pa.large_string()).take(encoded.indices)
+    encoded = column.dictionary_encode(null_encoding="encode")
+    return encoded.dictionary.cast(pa.large_string()).fill_null("").take(encoded.indices)
 
 
 def _escape_strings(strings: pa.Array) -> pa.Array:

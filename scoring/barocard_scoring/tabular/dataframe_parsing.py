@@ -105,8 +105,13 @@ def find_feature_columns(features: Sequence[Feature], table: pd.DataFrame) -> di
     return dict(zip(names, column_indices, strict=True))
 
 
-def parse_dataframe(features: Sequence[Feature], table: pd.DataFrame) -> FloatArray:
-    """Return the encoded feature matrix of a table, of shape (n_features, n_rows)."""
+def parse_dataframe(
+    features: Sequence[Feature], table: pd.DataFrame, decimal: DecimalSeparator | None = None
+) -> FloatArray:
+    """Return the encoded feature matrix of a table, of shape (n_features, n_rows).
+
+    `decimal` is that of `parse_numeric_column`.
+    """
     column_indices = find_feature_columns(features, table)
     values = np.empty((len(features), len(table)))
     for feature_index, feature in enumerate(features):
@@ -115,7 +120,7 @@ def parse_dataframe(features: Sequence[Feature], table: pd.DataFrame) -> FloatAr
             continue
         cells = table.iloc[:, column_indices[feature.name]]
         if feature.type == "number":
-            values[feature_index] = parse_numeric_column(feature, cells)
+            values[feature_index] = parse_numeric_column(feature, cells, decimal)
         else:
             values[feature_index] = parse_categorical_column(feature, cells)
     return values

@@ -12,7 +12,7 @@ from barocard_scoring.tabular.csv_writer import (
     format_csv_lines,
     get_string_bytes,
 )
-from barocard_scoring.tabular.dataframe_parsing import find_feature_columns, parse_numeric_column
+from barocard_scoring.tabular.dataframe_parsing import find_feature_columns
 from barocard_scoring.tabular.predictions import TableScorer, predict_distinct_rows
 from barocard_scoring.tabular.readers.base import CopiedChunk, TableReader
 from barocard_scoring.tabular.table_loading import resolve_image_paths
@@ -52,10 +52,10 @@ def iter_scored_chunks(model: TableScorer, reader: TableReader) -> Iterator[Scor
 
 def _score_chunk(model: TableScorer, reader: TableReader, copied: CopiedChunk) -> ScoredChunk:
     chunk, input_lines = copied
-    table = _apply_read_options(model, reader, chunk)
+    table = resolve_image_paths(chunk, model.image_columns, reader.path.parent)
 
     # A card of steps has few distinct predictions, so each is formatted only once.
-    predictions, row_indices = predict_distinct_rows(model, table)
+    predictions, row_indices = predict_distinct_rows(model, table, reader.decimal)
     prediction_lines = format_csv_lines(predictions).take(row_indices)
     errors = predictions["error"].take(row_indices).set_axis(chunk.index)
     if input_lines is None:
@@ -69,20 +69,6 @@ def _score_chunk(model: TableScorer, reader: TableReader, copied: CopiedChunk) -
         row_count=len(chunk),
         errors=errors.dropna(),
     )
-
-
-def _apply_read_options(
-    model: TableScorer, reader: TableReader, chunk: pd.DataFrame
-) -> pd.DataFrame:
-    """Parse the numeric features with the file's decimal separator, and resolve image paths."""
-    table = resolve_image_paths(chunk, model.image_columns, reader.path.parent)
-    column_indices = find_feature_columns(model.features, table)
-    for feature in model.features:
-        if feature.type == "number" and feature.name in column_indices:
-            column_index = column_indices[feature.name]
-            numbers = parse_numeric_column(feature, table.iloc[:, column_index], reader.decimal)
-            table.isetitem(column_index, numbers)
-    return table
 
 
 def _join_column_names(input_names: list[str], prediction_names: pd.Index) -> list[str]:

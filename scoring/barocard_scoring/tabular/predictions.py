@@ -17,6 +17,7 @@ from barocard_scoring.schema.columns import Feature
 from barocard_scoring.schema.parsing import FloatArray
 from barocard_scoring.tabular.dataframe_parsing import parse_dataframe
 from barocard_scoring.utils.concurrency import map_in_threads
+from barocard_scoring.utils.number_text import DecimalSeparator
 from barocard_scoring.utils.progress import track_progress
 
 CHUNK_ROW_COUNT = 8192  # the working arrays fit in the CPU cache
@@ -60,22 +61,26 @@ def predict_table(model: TableScorer, table: pd.DataFrame) -> pd.DataFrame:
 
 
 def predict_distinct_rows(
-    model: TableScorer, table: pd.DataFrame
+    model: TableScorer, table: pd.DataFrame, decimal: DecimalSeparator
 ) -> tuple[pd.DataFrame, IndexArray]:
     """Return the distinct rows of `predict_table`, and the index in them of each row of `table`."""
     builder, row_indices = _FrameBuilder(model, table), []
-    for predictions in _infer_chunks(model, table, len(table) or 1):
+    for predictions in _infer_chunks(model, table, len(table) or 1, decimal):
         examples, inverse = predictions.find_distinct()
         row_indices.append(inverse + builder.row_count)
-        builder.append(predictions.select(examples))
+        has_repeats = len(examples) < len(inverse)
+        builder.append(predictions.select(examples) if has_repeats else predictions)
     return builder.build(), np.concatenate(row_indices)
 
 
 def _infer_chunks(
-    model: TableScorer, table: pd.DataFrame, chunk_row_count: int
+    model: TableScorer,
+    table: pd.DataFrame,
+    chunk_row_count: int,
+    decimal: DecimalSeparator | None = None,
 ) -> Iterator[Predictions]:
     """Yield at least one chunk, so that an empty table still gets its columns."""
-    values = parse_dataframe(model.features, table)
+    values = parse_dataframe(model.features, table, decimal)
     if isinstance(model, _ImageScorer):
         yield from _infer_image_chunks(model, table, values)
         return
