@@ -89,7 +89,7 @@ def test_contributions_use_labels_and_units(scored_card):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("0.6", r"not valid: check it and its unit\. Training had "),
+        ("0.6", r"not valid: check it and its unit\. Expected: 2 to 100\s%"),
         ("30 mL", "Type a number, in %"),
         ("1,215", r"two numbers\. Type 1\.215 or 1215\."),
     ],
@@ -111,10 +111,10 @@ def test_field_value_with_its_unit_is_read(scored_card, text):
 
 
 def test_field_hint_gives_training_range_not_derived_limits(calculator, deployer, page):
-    feature = make_numeric_feature("age", unit="years", limits=[4, 420], seen=[20, 84])
+    feature = make_numeric_feature("age", unit="years", limits=[4, 420], seen=[20.27789, 84])
     calculator.open(deployer.deploy(make_card([feature], [make_step_term("age", [50], [0, 1])])))
 
-    expect(page.locator(".field .hint")).to_have_text("20 to 84 years in training")
+    expect(page.locator(".field .hint")).to_have_text("20.27 to 84 years in training")
 
 
 def test_estimate_has_decimal_places_of_its_points(calculator, deployer):

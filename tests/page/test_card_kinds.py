@@ -77,6 +77,7 @@ def test_derived_value_is_shown_and_not_asked_for(volumes, page):
             "Estimate26.7",
         ]
     )
+    expect(volumes.details).to_contain_text("products rounded to the nearest 0.1")
     assert "Ejection fraction (derived) 36.67 %" in print_pages(page)[0]
     assert_accessible(page)
 
@@ -90,7 +91,9 @@ def test_derived_value_is_not_rounded_onto_a_breakpoint(volumes, page):
 def test_value_beyond_slope_counts_as_its_end(volumes):
     volumes.fill([65, 100, 82])
 
-    expect(volumes.details).to_contain_text("Ejection fraction 18 counts as 25: 0.2 × (55 − 25 %)")
+    expect(volumes.details).to_contain_text(
+        "Ejection fraction (18 counts as 25): 0.2 × (55 − 25 %)"
+    )
 
 
 def test_lowest_estimate_is_undecided_beside_its_limit_and_population(volumes, page):

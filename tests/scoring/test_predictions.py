@@ -43,7 +43,7 @@ def test_rejected_record_has_errors_and_no_number():
     assert np.isnan(predictions.get_numbers("baseline")).tolist() == is_rejected.tolist()
 
 
-def test_split_parts_keep_their_own_image_errors(stored):
+def test_split_parts_reindex_image_errors(stored):
     model = stored.load("plr")
     image = PreprocessedImage(np.zeros((3, 128, 128), np.uint8), has_beating_ventricle=True)
     error = ImageError("is blank")
@@ -56,7 +56,7 @@ def test_split_parts_keep_their_own_image_errors(stored):
     assert second.get_numbers("estimate")[0] == first.get_numbers("estimate")[0]
 
 
-def test_distinct_records_with_equal_keys_and_other_values_stay_apart():
+def test_distinct_records_key_collision_merges_no_unequal_records():
     values = np.random.default_rng(0).choice([0.0, 1.5, np.nan], 500, p=[0.9, 0.05, 0.05])
 
     examples, inverse = find_distinct_records(np.zeros((1, 500), np.intp), [values])

@@ -62,11 +62,11 @@ def wait_for_production_versions(responses, registry):
     start = len(responses)
     expected = {(name, registry.resolve(name).number) for name in ("card", "network")}
 
-    def get_served_versions():
+    def get_response_versions():
         bodies = [response.raise_for_status().json() for response in responses[start:]]
         return {(body["model"], body["version"]) for body in bodies}
 
-    wait_until(lambda: get_served_versions() >= expected)
+    wait_until(lambda: get_response_versions() >= expected)
 
 
 def test_promotions_and_rollbacks_under_load_fail_no_request(tmp_path, registry):

@@ -3,17 +3,16 @@
 import { createElement } from "./dom.js";
 import { createAlignedFormat, formatNumber, formatPercent, formatQuantity } from "./formats.js";
 import { capitalize, describeRisk, getLabel, getTotalName, getTotalUnit, isScore, listRiskKeys } from "./labels.js";
-import { describeRule, getShownValues } from "./rules.js";
+import { describeRule, getShownValues, listSlopeSteps } from "./rules.js";
 
 const INCREASE_COLOR = [255, 140, 0];
 const DECREASE_COLOR = [0, 150, 255];
 const MAX_MAP_OPACITY = 0.6;
 const MAP_SIZE_PX = 256;
-const DEFAULT_STEP = 0.01; // of a slope
 
 /** Create the one format of a prediction's points and totals, so that 54 never stands beside 54.0. */
 export function createPointsFormat(card, { baseline, contributions, estimate, range }) {
-  const cardPoints = card.terms?.flatMap((term) => term.points?.flat(Infinity) ?? [term.step ?? DEFAULT_STEP]) ?? [];
+  const cardPoints = [...(card.terms ?? []).flatMap((term) => term.points?.flat(Infinity) ?? []), ...listSlopeSteps(card)];
   const numbers = [baseline, estimate, ...(range ?? []), ...contributions.map(({ points }) => points), ...cardPoints];
   return createAlignedFormat([...new Set(numbers.filter(Number.isFinite))]);
 }
@@ -111,8 +110,9 @@ export function createWaterfall(card, result) {
   if (estimate === null) rows.push(createBarRow("total", totalLabel, formatRange(range)));
   else rows.push(createBarRow("total", totalLabel, formatPoints(estimate), createBar(estimate)));
 
-  const unit = getTotalUnit(card);
-  return createBarTable("waterfall", unit ? `How it adds up (${unit})` : "How it adds up", rows);
+  const steps = listSlopeSteps(card);
+  const remarks = [getTotalUnit(card), steps.length && `products rounded to the nearest ${steps.join(" or ")}`].filter(Boolean);
+  return createBarTable("waterfall", remarks.length ? `How it adds up (${remarks.join("; ")})` : "How it adds up", rows);
 }
 
 /** Create the image under the map of how much each region moves the baseline. */

@@ -1,6 +1,7 @@
-// Formats numbers and quantities. Only a derived value and a probability are ever rounded.
+// Formats numbers and quantities. Points and totals are never rounded.
 
 const DERIVED_DIGITS = 4;
+const RANGE_DIGITS = 4;
 const MAX_DIGITS = 15;
 
 export function formatNumber(number) {
@@ -41,6 +42,16 @@ export function createAlignedFormat(numbers) {
     useGrouping: false,
   };
   return (number) => formatNumber(number.toLocaleString("en", options));
+}
+
+/** Round a range to a few digits, so that it still contains both of its ends. */
+export function roundOutward([low, high]) {
+  const round = (value, direction) => {
+    const rounded = Number(value.toPrecision(RANGE_DIGITS));
+    const step = 10 ** (Math.floor(Math.log10(Math.abs(value))) + 1 - RANGE_DIGITS);
+    return (rounded - value) * direction >= 0 ? rounded : Number((rounded + direction * step).toPrecision(RANGE_DIGITS));
+  };
+  return [round(low, -1), round(high, 1)];
 }
 
 /** Round a derived value, but never onto or across one of `cuts`, which would contradict a rule. */

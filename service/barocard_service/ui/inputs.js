@@ -1,7 +1,6 @@
 // Parses the form's text into values. The service validates them again.
 
-import { formatQuantity } from "./formats.js";
-import { listInputFeatures } from "./labels.js";
+import { describeExpectedValues, listInputFeatures } from "./labels.js";
 
 export const EMPTY_INPUT = Object.freeze({ text: "", isUnknown: false });
 
@@ -55,8 +54,7 @@ function parseNumber(feature, text) {
   if (feature.unknown_codes?.some(matchesCode)) return { value: null };
   if (!Number.isFinite(value)) return { error: `Type a number${feature.unit ? `, in ${feature.unit}` : ""}.` };
   if (value < (low ?? -Infinity) || value > (high ?? Infinity)) {
-    const expected = feature.seen ? `Training had ${formatQuantity(feature.seen, feature.unit)}` : `The limits are ${formatQuantity(feature.limits, feature.unit)}`;
-    return { error: `This value is not valid: check it and its unit. ${expected}.` };
+    return { error: `This value is not valid: check it and its unit. Expected: ${describeExpectedValues(feature)}.` };
   }
   return { value };
 }

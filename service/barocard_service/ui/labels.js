@@ -1,6 +1,6 @@
 // Describes a model's features, target and flag for a clinician: labels and units, not column names.
 
-import { formatNumber, formatQuantity } from "./formats.js";
+import { formatNumber, formatQuantity, roundOutward } from "./formats.js";
 
 const COMPARATOR_SYMBOLS = { ">": ">", ">=": "≥", "<": "<", "<=": "≤" };
 const COMPARATOR_WORDS = { ">": "above", ">=": "at least", "<": "below", "<=": "at most" };
@@ -52,8 +52,8 @@ export function formatValue(feature, value) {
 
 /** Describe the expected values. Limits that training derived are too wide to be a guide. */
 export function describeExpectedValues({ limits, seen, unit }) {
-  if (seen) return `${formatQuantity(seen, unit)} in training`;
-  return limits?.some((limit) => limit !== null) ? formatQuantity(limits, unit) : "";
+  if (seen?.every(Number.isFinite)) return `${formatQuantity(roundOutward(seen), unit)} in training`;
+  return limits?.some(Number.isFinite) ? formatQuantity(limits, unit) : "";
 }
 
 export function describeTarget(card) {

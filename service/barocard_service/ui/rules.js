@@ -3,6 +3,8 @@
 import { formatNumber, formatQuantity, roundDerivedValue } from "./formats.js";
 import { findFeature, getLabel, getTitle } from "./labels.js";
 
+const DEFAULT_STEP = 0.01;
+
 /** Get the values of a result by feature name: the record's, and the derived ones as shown. */
 export function getShownValues(card, { prediction, record }) {
   const derived = Object.entries(prediction.derived ?? {}).map(([name, value]) => [
@@ -10,6 +12,11 @@ export function getShownValues(card, { prediction, record }) {
     value === null ? null : roundDerivedValue(value, listBreakpoints(card, name)),
   ]);
   return { ...record, ...Object.fromEntries(derived) };
+}
+
+/** List the distinct steps to which a card's slopes round their points. */
+export function listSlopeSteps({ terms = [] }) {
+  return [...new Set(terms.filter((term) => !term.axes).map((term) => term.step ?? DEFAULT_STEP))];
 }
 
 /** Describe a contribution, or an entry of `prediction.terms`. */
@@ -55,7 +62,7 @@ function describeSlope(feature, { slope, start, end, reference }, value) {
     return `${getTitle(feature)} ${origin === start ? "≤" : "≥"}\u00a0${formatQuantity(origin, feature.unit)}`;
   }
 
-  const note = clipped === value ? "" : ` ${formatNumber(value)} counts as ${formatNumber(clipped)}`;
+  const note = clipped === value ? "" : ` (${formatNumber(value)} counts as ${formatNumber(clipped)})`;
   if (origin !== end) return describeProduct(feature, slope, clipped, origin, note);
 
   // The card prints such a slope as points for each unit below its end.
