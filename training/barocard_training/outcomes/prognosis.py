@@ -118,7 +118,9 @@ class PrognosticOutcome(BinaryOutcome):
         self, totals: FloatArray, y: Measurements, clusters: Clusters
     ) -> Sequence[MetricFunction]:
         concordance = self.build_regression(y).build_concordance(totals)
-        return [lambda weights: {"concordance": concordance.compute(weights[clusters.indices])}]
+        return [
+            lambda weights: {"concordance": clusters.apply_to_rows(concordance.compute, weights)}
+        ]
 
     def measure_predictions(
         self, sample: PredictionSample, clusters: Clusters, null_mean: FloatArray | float | None
@@ -135,7 +137,7 @@ class PrognosticOutcome(BinaryOutcome):
         self, totals: FloatArray, y: Measurements, clusters: Clusters, weights: FloatArray
     ) -> FloatArray:
         concordance = self.build_regression(y).build_concordance(totals)
-        return -concordance.compute(weights[clusters.indices])
+        return -clusters.apply_to_rows(concordance.compute, weights)
 
     def compute_sample_size(self, cohort: Cohort, figures: pd.DataFrame) -> SampleSize | None:
         return None

@@ -1,6 +1,7 @@
 """The cluster bootstrap, which keeps the rows of a patient together."""
 
 from collections.abc import Callable, Iterable
+from math import ceil
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -49,6 +50,14 @@ class Clusters(NamedTuple):
     def sum_terms(self, terms: Iterable[NDArray[Any]]) -> FloatArray:
         """Sum each array of shape (rows,) within the clusters, giving shape (terms, clusters)."""
         return np.array([np.bincount(self.indices, term, self.size) for term in terms], float)
+
+    def apply_to_rows(
+        self, statistic: Callable[[FloatArray], FloatArray], weights: FloatArray
+    ) -> FloatArray:
+        """Return a statistic of row weights for each resample, in batches that bound the memory."""
+        batch_count = ceil(len(self.indices) * weights.shape[1] / BATCH_CELL_COUNT)
+        batches = np.array_split(weights, min(batch_count, weights.shape[1]) or 1, axis=1)
+        return np.concatenate([statistic(batch[self.indices]) for batch in batches])
 
     def draw_weights(self, resample_count: int, rng: np.random.Generator) -> FloatArray:
         """Return how often each resample draws each cluster, with replacement."""
