@@ -133,7 +133,8 @@ def refitting():
     ]
     for table, threshold, source, site, is_source in scenarios:
         rows = table.X.assign(event=table.y >= threshold)
-        card = barocard.RiskScore(8).fit(table.X[is_source], rows.event[is_source]).card_
+        estimator = barocard.RiskScore(8, schema=declare_limits(table.X))
+        card = estimator.fit(table.X[is_source], rows.event[is_source]).card_
         local_rows = rows[~is_source]
         local_rows = local_rows[card.predict(local_rows).estimate.notna()]
 

@@ -7,13 +7,14 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import brier_score_loss, roc_auc_score
 
-from barocard import RiskScore
+from barocard import RiskScore, Schema
 from barocard_scoring.models.terms import SlopeTerm
 from barocard_training.data.preparation import CohortRequirements, prepare_cohort
 from barocard_training.data.target import BinaryTarget
 from barocard_training.data.training_input import TrainingInput
 from barocard_training.outcomes.baselines import make_baselines
 from common import (
+    declare_limits,
     print_header,
     print_row,
     read_binary_tables,
@@ -68,9 +69,10 @@ def iter_results(table, train, test):
     """Yield each model's name, and its test risks and CPU seconds."""
     X, y = table.X, table.y.to_numpy()
     bits, features = encode_deciles(X, train)
+    schema = Schema.from_dict(declare_limits(X), "the limits")
     for n_rules in RULE_COUNTS:
         start_time = process_time()
-        model = RiskScore(n_rules).fit(X.iloc[train], y[train])
+        model = RiskScore(n_rules, schema=schema).fit(X.iloc[train], y[train])
         cpu_seconds = process_time() - start_time
         risks = model.predict_proba(X.iloc[test])[:, 1]
         yield (
@@ -85,7 +87,7 @@ def iter_results(table, train, test):
         yield f"FasterRisk, {n_rules}", result | {"size": size}
 
     cohort = prepare_cohort(
-        TrainingInput.from_arrays(X, table.y), CohortRequirements(BinaryTarget())
+        TrainingInput.from_arrays(X, table.y, None, schema), CohortRequirements(BinaryTarget())
     )
     values = cohort.get_feature_values(cohort.features).T
     ridge = make_baselines(cohort, True, 0)["logistic regression"].fit(values[train], y[train])

@@ -21,7 +21,7 @@ MIN_LEVEL_ROWS = 5
 
 
 class Edges(NamedTuple):
-    """The pairs of bins or cells whose difference in weight is penalised."""
+    """The pairs of bins or cells whose difference in weight is penalized."""
 
     lower: IndexArray
     upper: IndexArray

@@ -30,8 +30,7 @@ class IntervalCodedScore(CardClassifier):
     n_bins : int or "auto", default="auto"
         Quantile bins before merging. "auto" is 4 to 12, by the number of rows.
     positive : str, optional
-        The class whose risk the card gives. By default it is the one that is not called
-        "normal", "no", "benign" or the like, or else the later in order.
+        The class whose risk the card gives. By default it is `classes_[1]`.
     flag : str, optional
         For a numeric target, the condition to learn, such as ``">20"``.
     sensitivity, cutoff, schema, random_state

@@ -2,7 +2,7 @@
 
 A logistic model grows by one effect at a time. Each remaining effect is tested against its
 residuals, in one pass over the rows. The contrasts are a step at each cut, a linear and a quadratic
-trend, and each level. An interaction has the products of those. The contrasts are centred, so an
+trend, and each level. An interaction has the products of those. The contrasts are centered, so an
 interaction is credited only with what its main effects cannot explain, and it is considered only
 when no effect of a lower order is significant.
 """
@@ -29,7 +29,7 @@ from barocard_training.numerics.logistic import sigmoid
 
 MAX_EFFECTS = 15
 SMOOTHING = 0.1
-WEAK_SIGNAL_SMOOTHING = 10.0  # so that one doubtful effect does not mask its correlates
+WEAK_SIGNAL_SMOOTHING = 10.0  # so that one uncertain effect does not mask its correlates
 # An alpha is the expected number of noise effects that pass. Pruning removes the weak ones again.
 STRICT_ALPHA = 0.02
 LENIENT_ALPHA = 3.0
@@ -137,7 +137,7 @@ class _ScoreTests:
         return min(omnibus_log_p, float(log_ndtr(-max_z)) + log(2 * test_count))
 
     def _compute_contrasts(self, binned: BinnedFeature) -> FloatArray:
-        """Return centred contrasts, of shape (bins, contrasts)."""
+        """Return centered contrasts, of shape (bins, contrasts)."""
         contrasts, known_count = np.eye(binned.bin_count), binned.known_bin_count
         bin_weights = np.bincount(binned.bin_indices, self._variances, binned.bin_count) + 1e-9
         if not binned.levels and known_count > 2:
@@ -145,5 +145,5 @@ class _ScoreTests:
             shapes = np.c_[steps, trend, trend**2]
             shapes -= np.average(shapes, 0, bin_weights[:known_count])
             contrasts = np.c_[contrasts[:, :known_count] @ shapes, contrasts[:, known_count:]]
-        centred: FloatArray = contrasts - np.average(contrasts, 0, bin_weights)
-        return centred
+        centered: FloatArray = contrasts - np.average(contrasts, 0, bin_weights)
+        return centered

@@ -1,6 +1,6 @@
 """Fit log-odds to the cells of an effect space:  min log loss + smoothing · wᵀRw / 2.
 
-R penalises roughness between bins. The hinge loss locates the steps, but says little about their
+R penalizes roughness between bins. The hinge loss locates the steps, but says little about their
 heights far from the margin, which is why they are refitted.
 """
 

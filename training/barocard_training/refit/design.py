@@ -182,12 +182,12 @@ def get_term_key(term: AnyTerm) -> object:
 
 def _clip_grid(term: Term, grid: FloatArray) -> None:
     """Clip each axis's unknown bin to its known bins, in place. A checkbox has only one."""
-    own_bins = grid[tuple(slice(axis.bin_count + axis.unknown) for axis in term.axes)]
+    stored_bins = grid[tuple(slice(axis.bin_count + axis.unknown) for axis in term.axes)]
     for dimension, axis in enumerate(term.axes):
         if axis.bin_count > 1:
-            known = own_bins.take(range(axis.bin_count), dimension)
+            known = stored_bins.take(range(axis.bin_count), dimension)
             low, high = known.min(dimension, keepdims=True), known.max(dimension, keepdims=True)
-            own_bins.clip(low, high, out=own_bins)
+            stored_bins.clip(low, high, out=stored_bins)
 
 
 def _scale_slope(
@@ -212,7 +212,7 @@ def _scale_slope(
     return {"slope": round_significant(np.copysign(rate * step, slope), 6), "step": step}
 
 
-def add_unknown_bins(card: Card, values: FloatArray) -> Card:
+def add_unknstored_bins(card: Card, values: FloatArray) -> Card:
     """Add an unknown bin, at its term's mean, to each feature with enough missing `values`."""
     columns = dict(zip((feature.name for feature in card.features), values, strict=True))
     names = {

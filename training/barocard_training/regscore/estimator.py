@@ -30,7 +30,7 @@ class RegScore(RegressorMixin, TableEstimator):  # type: ignore[misc]
     l2 : float or "auto", default="auto"
         The ridge penalty λ. "auto" chooses it by five-fold cross-validation.
     loss : {"squared", "huber"}, default="squared"
-        The loss that the points minimise. "squared" estimates the mean. "huber" resists outliers,
+        The loss that the points minimize. "squared" estimates the mean. "huber" resists outliers,
         and estimates a value between the mean and the median.
     slopes : bool, default=True
         Whether a rule may be a slope: points per unit between two round numbers.

@@ -18,7 +18,7 @@ HUBER_TOLERANCE = 1e-5
 
 
 class HuberFit(NamedTuple):
-    """The weights and intercept that minimise Huber's loss."""
+    """The weights and intercept that minimize Huber's loss."""
 
     weights: FloatArray
     intercept: float
@@ -27,7 +27,7 @@ class HuberFit(NamedTuple):
 def fit_huber(
     candidates: Candidates, problem: NormalEquations, model: SparseModel, l2: float, y: FloatArray
 ) -> HuberFit:
-    """Minimise Huber's loss plus the ridge penalty, starting from the least-squares `model`.
+    """Minimize Huber's loss plus the ridge penalty, starting from the least-squares `model`.
 
     `y` has an entry for each bit, which is NaN outside the training rows. Each iteration solves
     the least-squares system for the clipped residuals, scaled by the loss's mean curvature.

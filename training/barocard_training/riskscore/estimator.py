@@ -33,8 +33,7 @@ class RiskScore(CardClassifier):
     alternatives : int, default=0
         The number of near-optimal cards with other features to find.
     positive : str, optional
-        The class whose risk the card gives. By default it is the one that is not called
-        "normal", "no", "benign" or the like, or else the later in order.
+        The class whose risk the card gives. By default it is `classes_[1]`.
     flag : str, optional
         For a numeric target, the condition to learn, such as ``">20"``.
     sensitivity : float, optional

@@ -8,7 +8,7 @@ from numba import njit
 from numba.core import event
 from numba.extending import register_jitable
 
-# NumPy's error model omits the check for division by zero, which would prevent vectorisation.
+# NumPy's error model omits the check for division by zero, which would prevent vectorization.
 _OPTIONS: dict[str, Any] = {
     "error_model": "numpy",
     "fastmath": {"contract"},
