@@ -21,11 +21,11 @@ from common import (
     run_studies,
 )
 
-SAMPLE_COUNT = 100
+SAMPLE_COUNT = 60
 EVENT_COUNT = 30
 MIN_LINE_ROWS = 100
 LOCAL_ROW_COUNT = 200
-LOCAL_SAMPLE_COUNT = 20
+LOCAL_SAMPLE_COUNT = 10
 
 
 def read_table(name):
