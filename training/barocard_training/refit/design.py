@@ -212,7 +212,7 @@ def _scale_slope(
     return {"slope": round_significant(np.copysign(rate * step, slope), 6), "step": step}
 
 
-def add_unknstored_bins(card: Card, values: FloatArray) -> Card:
+def add_unknown_bins(card: Card, values: FloatArray) -> Card:
     """Add an unknown bin, at its term's mean, to each feature with enough missing `values`."""
     columns = dict(zip((feature.name for feature in card.features), values, strict=True))
     names = {
