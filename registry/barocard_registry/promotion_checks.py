@@ -21,6 +21,9 @@ def find_breaking_changes(old: Model, new: Model) -> Iterator[str]:
         if new_value != old_value:
             yield f"its {attribute} is {new_value or 'none'}, not {old_value or 'none'}"
 
+    if removed_labels := [label for label in old.risk_labels if label not in new.risk_labels]:
+        yield f"its risks no longer have {', '.join(removed_labels)}"
+
     old_features = {feature.name: feature for feature in old.features}
     for feature in new.features:
         if feature.name in old_features:

@@ -1,11 +1,14 @@
 """Training stops where follow-up would become a feature."""
 
+import numpy as np
 import pandas as pd
 import pytest
 from sklearn.datasets import load_breast_cancer
 
 import barocard
 from barocard import BarocardError
+from barocard_scoring.schema.columns import Column
+from barocard_training.data.follow_up_detection import ColumnSample, find_follow_up
 from support.cohorts import make_cohort
 from support.prognosis import make_censored_cohort
 
@@ -66,3 +69,29 @@ def test_measurements_that_start_near_zero_are_not_follow_up():
     X, y = load_breast_cancer(as_frame=True, return_X_y=True)
 
     assert len(make_cohort(X, y, two_classes=True).features) == X.shape[1]
+
+
+@pytest.mark.parametrize(("name", "status", "time"), [row[:3] for row in ENDPOINTS[:3]])
+def test_follow_up_time_stops_where_lowest_code_is_event(tables, name, status, time):
+    table = pd.read_csv(tables / f"{name}.csv")
+
+    with pytest.raises(BarocardError, match=f"{time} looks like follow-up time"):
+        make_cohort(table[["age", time]], 1 - table[status], two_classes=True)
+
+
+def test_pressure_with_some_zeros_is_not_follow_up(tables):
+    table = pd.read_csv(tables / "support2_aps.csv")
+
+    for seed in range(40):
+        rows = table.sample(900, random_state=seed)
+        target = ColumnSample(Column(name="severe"), (rows["aps"] >= 80).to_numpy(float))
+        pressure = ColumnSample(Column(name="meanbp"), rows["meanbp"].to_numpy())
+        assert list(find_follow_up(target, [pressure])) == []
+
+
+def test_duration_barely_shorter_in_cases_is_not_follow_up():
+    rng = np.random.default_rng(0)
+    durations = rng.gamma(2, 12, 250).round() + 1
+    X = pd.DataFrame({"pack_years": np.append(durations + 1, durations)})
+
+    assert len(make_cohort(X, pd.Series(X.index >= 250), two_classes=True).features) == 1

@@ -231,7 +231,11 @@ def test_status_codes_give_same_card(card, cohort, codes, settings):
         ({}, {"flag": ">1"}, "`flag` is for a numeric target"),
         ({"status": lambda table: table["status"] + 1}, {}, "`positive`"),
         ({"status": lambda table: table.index % 3}, {}, "`positive`"),
-        ({"status": lambda table: table.index % 3 + 1}, {"positive": 1}, "`censored` must be"),
+        (
+            {"status": lambda table: table.index % 3 + 1},
+            {"positive": 1},
+            "means censored with `censored`",
+        ),
         ({"status": 0}, {}, "no row of status has an event"),
     ],
 )

@@ -23,6 +23,7 @@ MIN_DISTINCT_TIMES = 10
 MIN_KNOWN_FRACTION = 0.95
 MAX_ZERO_FRACTION = 0.05
 MAX_EARLIEST_RATIO = 0.3  # of the first events' times to the upper quartile of all times
+MIN_UNIT_Z_SCORE = 2  # for a mere unit of time, which durations such as pack-years also have
 MIN_SHARED_FRACTION = 0.1  # of the rows, in which two endpoints' follow-up ends together
 
 # Without a name or unit of time, the values alone must meet these stricter bounds.
@@ -126,12 +127,15 @@ def _is_named_time(time: ColumnSample, status: ColumnSample) -> bool:
     """Return whether `time` is declared or named as a time, and could be that of `status`."""
     name = time.column.name
     words = re.findall(r"[A-Za-z][a-z]{2,}|[A-Z]{3,}", name)
-    if not ("time" in name.lower() or any(map(get_seconds_per_unit, [time.column.unit, *words]))):
+    has_time_name = "time" in name.lower()
+    has_time_unit = any(map(get_seconds_per_unit, [time.column.unit, *words]))
+    if not (status.is_status and (has_time_name or has_time_unit)):
         return False
-    if _compute_earliest_ratio(time, status) > MAX_EARLIEST_RATIO:
-        return False
-    auc, _ = _rank_times(time.values, status.is_event)
-    return auc > 0.5 or auc < 1 - MIN_AUC  # in the second case, the lowest code is the event
+    auc, z_score = _rank_times(time.values, status.is_event)
+    if auc < 1 - MIN_AUC:  # the lowest code is the event, as in a column of "alive"
+        status, z_score = status._replace(values=-status.values), -z_score
+    is_earlier = z_score > (0 if has_time_name else MIN_UNIT_Z_SCORE)
+    return is_earlier and _compute_earliest_ratio(time, status) <= MAX_EARLIEST_RATIO
 
 
 def _has_time_values(time: ColumnSample, status: ColumnSample) -> bool:
@@ -152,7 +156,7 @@ def _compute_earliest_ratio(time: ColumnSample, status: ColumnSample) -> float:
     known = time.known_values
     if time.column.levels or not status.is_status or len(np.unique(known)) < MIN_DISTINCT_TIMES:
         return np.inf
-    event_times = time.values[status.is_event & ~np.isnan(time.values)]
+    event_times = time.values[status.is_event & (time.values > 0)]  # a pulse of 0 is no early time
     is_complete = len(known) >= MIN_KNOWN_FRACTION * len(time.values) and len(event_times)
     if not is_complete or known.min() < 0 or np.mean(known == 0) > MAX_ZERO_FRACTION:
         return np.inf

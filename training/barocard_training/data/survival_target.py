@@ -12,6 +12,7 @@ from barocard_scoring.models.target import FollowUp
 from barocard_scoring.schema.columns import Column, Schema
 from barocard_scoring.schema.parsing import FloatArray
 from barocard_scoring.tabular.dataframe_parsing import format_row_numbers, get_column
+from barocard_scoring.tabular.table_loading import get_file_schema
 from barocard_scoring.utils.name_matching import NameIndex, normalize_level
 from barocard_scoring.utils.number_text import format_number
 from barocard_training.data.diagnostics import ColumnError, warn_training
@@ -19,6 +20,7 @@ from barocard_training.data.ordered_target import find_level
 from barocard_training.data.target import (
     BinaryTarget,
     EncodedTarget,
+    MostlyTextError,
     NumericTarget,
     TargetKind,
     build_target,
@@ -121,7 +123,7 @@ class SurvivalTarget(TargetKind):
             assert classes
             return list(classes)
 
-        censored = DEFAULT_CENSORED_CODE if self.censored is None else self.censored
+        censored = self.censored or _find_default_censored_code(column, codes, table)
         if len(codes) > 1 or normalize_level(censored) in map(normalize_level, codes):
             censored = codes.pop(find_level(codes, censored, "censored"))
         if not codes:
@@ -139,7 +141,25 @@ class SurvivalTarget(TargetKind):
             target, times = NumericTarget().encode(self.time, cells, table)
         except ColumnError as error:  # its proposal would be taken for that of the status
             raise ColumnError(error.cause, error.advice) from None
+        except MostlyTextError as error:
+            raise TableError(
+                f"{error.__cause__}. `time` must hold the length of follow-up: for dates, subtract "
+                "the start from the end"
+            ) from None
         if (times < 0).any():
             rows = format_row_numbers(cells.index, times < 0)
             raise TableError(f"in {rows}, {self.time.name} is negative, which no follow-up time is")
         return target.unit, times
+
+
+def _find_default_censored_code(column: Column, codes: Sequence[str], table: pd.DataFrame) -> str:
+    """Return the status 0, or its label in an SPSS, Stata or SAS file."""
+    entries = [entry for entry in get_file_schema(table).columns if entry.name == column.name]
+    labels = [entry.levels[0] for entry in entries if entry.levels]
+    for censored in (DEFAULT_CENSORED_CODE, *labels):
+        if len(codes) < 2 or NameIndex(codes, normalize_level).find(censored):
+            return censored
+    raise ColumnError(
+        f"{column.name} has the statuses {', '.join(codes)}",
+        "Name the one that means censored with `censored`, and the event with `positive`",
+    )

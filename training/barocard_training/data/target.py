@@ -41,6 +41,10 @@ class AmbiguousClassError(ColumnError):
     """Either of two classes could be positive. The proposal lists them in scikit-learn's order."""
 
 
+class MostlyTextError(TableError):
+    """Most cells of a numeric target are no numbers. `__cause__` names their rows."""
+
+
 class EncodedTarget(NamedTuple):
     """A target's description and values."""
 
@@ -95,7 +99,7 @@ class NumericTarget(TargetKind):
                 "For a target with two classes, use riskscore or ics, and for ordered classes, the "
                 f"`method` ordinal. {_UNKNOWN_CLASS_ADVICE}"
             )
-            raise TableError(f"{error}. {advice}") from None
+            raise MostlyTextError(f"{error}. {advice}") from error
         check_sentinels(column, y, column.limits)
         return EncodedTarget(build_target(column), y)
 

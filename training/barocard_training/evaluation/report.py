@@ -158,6 +158,7 @@ def _build_summary(contents: ReportContents) -> ReportSection | None:
         sentences = [
             *notes.describe_missing_features(result),
             notes.describe_rows(result),
+            *notes.describe_follow_up(result),
             *notes.describe_precision(result),
             *notes.describe_undecided_flags(result),
         ]

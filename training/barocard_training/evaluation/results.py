@@ -110,6 +110,12 @@ class Evaluation:
         return self._count_rows(self.sample).get("events")
 
     @cached_property
+    def censored_count(self) -> int:
+        """The number of used rows whose follow-up ended before their condition was known."""
+        classes = self.outcome.classify_rows(self.sample.drop_repeats().y)
+        return 0 if classes is None else int(np.count_nonzero(classes.totals == 0))
+
+    @cached_property
     def figures(self) -> pd.DataFrame:
         """Each metric's `value`, 95% interval (`low`, `high`) and null-model value (`trivial`)."""
         return bootstrap_metrics(self.outcome, self.predictions.sample, self.seed)
@@ -153,13 +159,17 @@ class Evaluation:
         """The net benefit of `model`, `flag`, `treat_all` and `treat_none` at each `threshold`."""
         sample = self.predictions.sample
         events = self.outcome.weigh_events(sample.y)
-        return None if events is None else compute_decision_curve(sample.scores, events)
+        if events is None:
+            return None
+        curve = compute_decision_curve(sample.scores, events)
+        return curve if self.outcome.flag else curve.drop(columns="flag")
 
     @cached_property
     def band_figures(self) -> pd.DataFrame | None:
         """For each band: its `fraction` of the rows, and the `predicted` and `observed` risk.
 
-        `low` and `high` are Wilson's 95% interval of the observed risk, for the band's patients.
+        `low` and `high` are Wilson's 95% interval of the observed risk, for the band's effective
+        number of patients.
         """
         if not self.bands or self.events is None:
             return None
@@ -175,10 +185,11 @@ class Evaluation:
             ):
                 predicted = self.scores.probability[is_in_band].mean()
                 patient_count = ceil(is_in_band.mean() * self.sample.clusters.size)
+                effective_count = patient_count * events.effective_fraction
                 figures.iloc[index, 1:] = [
                     predicted if band.risk is None else band.risk,
                     events.prevalence,
-                    *compute_wilson_interval(events.prevalence, patient_count),
+                    *compute_wilson_interval(events.prevalence, effective_count),
                 ]
         return figures
 
@@ -194,10 +205,10 @@ class Evaluation:
 
     def _count_rows(self, sample: PredictionSample) -> dict[str, int]:
         y = sample.estimated.drop_repeats().y
-        events = self.outcome.weigh_events(y)
-        if events is None:
+        classes = self.outcome.classify_rows(y)
+        if classes is None:
             return {"rows": len(y)}
-        return {"rows": len(y), "events": int(np.count_nonzero(events.cases > 0))}
+        return {"rows": len(y), "events": int(classes.cases.sum())}
 
 
 def bootstrap_metrics(outcome: Outcome, sample: PredictionSample, seed: int) -> pd.DataFrame:
@@ -211,7 +222,9 @@ def bootstrap_metrics(outcome: Outcome, sample: PredictionSample, seed: int) -> 
         # No resample differs from a proportion of 0 or 1, so it gets Wilson's interval.
         if values[name] in (0, 1) and (fraction := values.get(f"{name}_denominator")):
             patient_count = max(1, round(fraction * sample.clusters.size))
-            low[index], high[index] = compute_wilson_interval(values[name], patient_count)
+            events = outcome.weigh_events(sample.y)
+            effective_count = patient_count * (events.effective_fraction if events else 1)
+            low[index], high[index] = compute_wilson_interval(values[name], effective_count)
     null_values = [outcome.metrics[name].get_null_value(values) for name in names]
     columns = {"value": [values[name] for name in names], "low": low, "high": high}
     return pd.DataFrame(columns | {"trivial": null_values}, index=names)

@@ -22,6 +22,7 @@ from barocard_training.statistics.metrics import (
     WeightedMetrics,
     measure_auc,
     measure_flags,
+    measure_prevalence,
     measure_risks,
 )
 from barocard_training.statistics.sample import Measurements, PredictionSample
@@ -109,6 +110,10 @@ class Outcome(ABC):
         """Return how much each row counts as a case of the flag's condition, and as a control."""
         return Events.from_mask(self.flag.evaluate_condition(y)) if self.flag else None
 
+    def classify_rows(self, y: Measurements) -> Events | None:
+        """Like `weigh_events`, but for counts: a row is 1 case, 1 control, or else censored."""
+        return self.weigh_events(y)
+
     def weigh_conditions(self, y: Measurements) -> list[Events]:
         """Like `weigh_events`, for each of `condition_labels`. Each gets a calibration curve."""
         events = self.weigh_events(y)
@@ -137,6 +142,8 @@ class Outcome(ABC):
         if events is not None:
             functions.append(
                 measure_flags(sample.scores.flag, events, sample.clusters, self.is_rule_in)
+                if self.flag
+                else measure_prevalence(events, sample.clusters)
             )
             events, scores = events.select(sample.has_estimate), estimated.scores
             functions.append(measure_auc(self.direction * scores.estimate, events, clusters))

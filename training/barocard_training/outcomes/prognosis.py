@@ -14,7 +14,7 @@ from barocard_training.data.cohort import Cohort
 from barocard_training.data.folds import assign_folds
 from barocard_training.outcomes.base import Outcome
 from barocard_training.outcomes.binary import BinaryOutcome
-from barocard_training.outcomes.metric import CONDITION_METRICS, Metric
+from barocard_training.outcomes.metric import Metric
 from barocard_training.statistics.bootstrap import Clusters
 from barocard_training.statistics.censoring import EventTimes
 from barocard_training.statistics.concordance import SurvivalConcordance
@@ -23,6 +23,7 @@ from barocard_training.statistics.metrics import (
     MetricArrays,
     MetricFunction,
     measure_auc,
+    measure_prevalence,
     measure_risks,
 )
 from barocard_training.statistics.proportional_hazards import ProportionalHazards
@@ -68,6 +69,7 @@ class PrognosticOutcome(BinaryOutcome):
 
     regression_name: ClassVar[str]
     concordance_metrics: ClassVar[Mapping[str, Metric]]
+    prevalence_label: ClassVar[str] = "Prevalence"
 
     @abstractmethod
     def build_regression(self, y: Measurements) -> RiskRegression:
@@ -84,10 +86,11 @@ class PrognosticOutcome(BinaryOutcome):
     @property
     def metrics(self) -> Mapping[str, Metric]:
         metrics = {**self.concordance_metrics, **super().metrics}
+        metrics["prevalence"] = metrics["prevalence"]._replace(label=self.prevalence_label)
         columns = self.model.link_function.list_risk_columns(self.model.target)
         for column in columns:
             for name in METRICS_PER_CONDITION:
-                metric = CONDITION_METRICS[name]
+                metric = metrics[name]
                 null_value = metric.null_value
                 metrics[f"{name}@{column.label}"] = metric._replace(
                     label=f"{metric.label}, {column.heading}",
@@ -129,9 +132,12 @@ class PrognosticOutcome(BinaryOutcome):
         for index, label in enumerate(self.model.risk_labels):
             events, risks = self.weigh_condition(sample.y, index), sample.risks[:, index]
             if index != self.flag_condition_index and np.isfinite(events.cases + risks).all():
-                auc_function = measure_auc(sample.scores.estimate, events, clusters)
-                yield partial(_label_metrics, label, auc_function)
-                yield partial(_label_metrics, label, measure_risks(risks, events, clusters))
+                for function in (
+                    measure_prevalence(events, clusters),
+                    measure_auc(sample.scores.estimate, events, clusters),
+                    measure_risks(risks, events, clusters),
+                ):
+                    yield partial(_label_metrics, label, function)
 
     def compute_tuning_losses(
         self, totals: FloatArray, y: Measurements, clusters: Clusters, weights: FloatArray
@@ -170,6 +176,7 @@ class SurvivalOutcome(PrognosticOutcome):
     """An event that may be censored. Its measurements are each row's status and time."""
 
     regression_name = "Cox regression"
+    prevalence_label = "Observed risk"
     concordance_metrics: ClassVar[Mapping[str, Metric]] = {
         "concordance": Metric("Harrell's C", 3, "C", 0.5),
         "uno_concordance": Metric("Uno's C", 3, null_value=0.5),
@@ -186,6 +193,9 @@ class SurvivalOutcome(PrognosticOutcome):
 
     def weigh_condition(self, y: Measurements, index: int) -> Events:
         return EventTimes.from_target(y).weigh_events(self.horizons[index])
+
+    def classify_rows(self, y: Measurements) -> Events:
+        return EventTimes.from_target(y).classify_rows(self.horizons[self.flag_condition_index])
 
     def count_at_risk(self, y: Measurements) -> list[int]:
         return list(map(int, EventTimes.from_target(y).count_at_risk(np.array(self.horizons))))

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
+from barocard_scoring.errors import TableError
 from barocard_scoring.models.card import Card
 from barocard_scoring.models.link import LINKS
 from barocard_scoring.models.risk import RiskTable
@@ -21,6 +22,7 @@ from barocard_training.classification import (
 )
 from barocard_training.data.cohort import Cohort
 from barocard_training.data.diagnostics import warn_training
+from barocard_training.data.survival_target import MIN_EVENT_COUNT
 from barocard_training.fitting.finalize import assemble_card, attach_provenance, set_score_cutoff
 from barocard_training.fitting.performance import ValidationPredictions
 from barocard_training.fitting.risk_table import fit_risk_table, list_table_scores
@@ -53,6 +55,11 @@ def train_cards(cohort: Cohort, config: PrognosisConfig) -> list[Card]:
     """Return the best card, followed by up to `config.alternatives` others."""
     outcome = get_prognostic_outcome(_assemble_card(cohort, config, []))
     is_case = outcome.weigh_events(cohort.y).cases > 0
+    if cohort.target.levels and is_case.sum() < MIN_EVENT_COUNT:
+        raise TableError(
+            f"only {is_case.sum()} row(s) have {outcome.model.condition}, which is too few to "
+            "flag: name a lower class with `positive`, or merge classes"
+        )
     binary_cohort = binarize_target(replace(cohort, y=is_case.astype(float)), SECOND_CLASS_FLAG)
     folds = assign_class_folds(binary_cohort, config.seed)
 

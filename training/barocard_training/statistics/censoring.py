@@ -54,8 +54,14 @@ class EventTimes(NamedTuple):
 
     def weigh_rows(self, horizon: float = np.inf) -> FloatArray:
         """Return each row's weight at `horizon`. It is 0 for a row that was censored earlier."""
+        uncensored_fractions = self.estimate_uncensored_fraction(self.times.clip(0, horizon))
+        return self.classify_rows(horizon).totals / uncensored_fractions
+
+    def classify_rows(self, horizon: float) -> Events:
+        """Count each row once as a case or a control at `horizon`, unless censored earlier."""
         is_known = (self.statuses != CENSORED) | (self.times >= horizon)
-        return np.asarray(is_known / self.estimate_uncensored_fraction(self.times.clip(0, horizon)))
+        is_case = self.is_event & (self.times <= horizon)
+        return Events(is_case.astype(float), (is_known & ~is_case).astype(float))
 
     def weigh_events(self, horizon: float) -> Events:
         """Return how much each row counts as having had the event by `horizon`, and as not.
@@ -65,8 +71,7 @@ class EventTimes(NamedTuple):
         weights = self.weigh_rows(horizon)
         if not self.is_observed(horizon):
             weights[:] = np.nan
-        is_case = self.is_event & (self.times <= horizon)
-        return Events(weights * is_case, weights * ~is_case)
+        return Events(*(weights * part for part in self.classify_rows(horizon)))
 
     def is_observed(self, time: float) -> bool:
         """Return whether the incidence by `time` can be estimated."""
@@ -80,6 +85,12 @@ class EventTimes(NamedTuple):
             self.times[order].searchsorted(times, "right")
         ]
         return np.where(self.estimate_uncensored_fraction(times) > 0, incidence, np.nan)
+
+    def estimate_median_follow_up(self) -> float | None:
+        """Return the reverse Kaplan-Meier median (Schemper and Smith, 1996), if it is reached."""
+        times = np.unique(self.times)
+        is_reached = self.estimate_uncensored_fraction(np.nextafter(times, np.inf)) <= 0.5
+        return float(times[is_reached.argmax()]) if is_reached.any() else None
 
     def count_at_risk(self, times: FloatArray) -> NDArray[np.intp]:
         """Return the number of rows that are still followed at each of `times`."""

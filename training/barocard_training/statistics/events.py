@@ -34,6 +34,11 @@ class Events(NamedTuple):
         """The fraction of cases."""
         return float(self.cases.sum() / self.totals.sum())
 
+    @property
+    def effective_fraction(self) -> float:
+        """Kish's effective sample size, as a fraction of the rows. It is 1 without censoring."""
+        return float(self.totals.mean() ** 2 / np.mean(self.totals**2))
+
     def select(self, mask: NDArray[np.bool_]) -> Self:
         """Return the rows where `mask` is true."""
         return type(self)(self.cases[mask], self.controls[mask])

@@ -129,6 +129,11 @@ def measure_null_errors(
     return compute_null_errors
 
 
+def measure_prevalence(events: Events, clusters: Clusters) -> MetricFunction:
+    """Measure the fraction of cases, for a condition that has no flag."""
+    return measure_means({"prevalence": events.cases}, clusters, events.totals)
+
+
 def measure_flags(
     flags: FloatArray, events: Events, clusters: Clusters, is_rule_in: bool
 ) -> MetricFunction:

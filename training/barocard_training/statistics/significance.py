@@ -42,7 +42,7 @@ def run_cross_validated_t_test(differences: FloatArray) -> float:
     return compute_p_value(float(differences.mean()), standard_error, fold_count - 1)
 
 
-def compute_wilson_interval(proportion: float, count: int) -> tuple[float, float]:
+def compute_wilson_interval(proportion: float, count: float) -> tuple[float, float]:
     """Return Wilson's 95% interval for a `proportion` of `count` trials."""
     denominator = count + Z_95**2
     center = (proportion * count + Z_95**2 / 2) / denominator

@@ -199,7 +199,8 @@ def _build_result_rulers(card: Card, low: float, high: float) -> Iterator[_Ruler
 
 
 def _format_risk(risk: float) -> str:
-    return f"{risk:.0%}" if 0.095 <= risk <= 0.99 else f"{100 * risk:.3g}%"
+    digit_count = 4 if risk > 0.999 else 3  # 99.99% must not read as a certainty
+    return f"{risk:.0%}" if 0.095 <= risk <= 0.99 else f"{100 * risk:.{digit_count}g}%"
 
 
 def _draw_section(ax: Axes, scale: _Ruler, rulers: Sequence[_Ruler], first_row: int) -> None:

@@ -157,9 +157,10 @@ def plot_roc(result: Evaluation, ax: Axes | None = None) -> Figure:
         curve = [np.append(part, 0) / (part[0] or 1) for part in flagged[::-1]]
         ax.plot(*curve, color=BLUE, label=f"AUC {result.figures['value']['auc']:.3f}")
         ax.plot([0, 1], [0, 1], color=GREY, linewidth=1, label="chance")
-        is_flagged = result.scores.flag == 1
-        flag_point = [part[is_flagged].sum() / (part.sum() or 1) for part in events[::-1]]
-        ax.plot(*flag_point, "o", color=ORANGE, label="the flag")
+        if result.outcome.flag:
+            is_flagged = result.scores.flag == 1
+            flag_point = [part[is_flagged].sum() / (part.sum() or 1) for part in events[::-1]]
+            ax.plot(*flag_point, "o", color=ORANGE, label="the flag")
         ax.set(xlabel="1 − specificity", ylabel="sensitivity")
         ax.legend(loc="lower right")
     return get_figure(ax)

@@ -12,8 +12,8 @@ from barocard_scoring.schema.parsing import FloatArray
 from barocard_scoring.utils.number_text import format_number
 from barocard_training.data.type_inference import EncodedColumn
 from barocard_training.evaluation.distributions import compute_bin_fractions
+from barocard_training.evaluation.presentation.numbers import format_rounded
 from barocard_training.evaluation.results import Evaluation
-from barocard_training.numerics.rounding import round_significant
 
 MAX_LISTED_LEVELS = 8
 MAX_DISCRETE_VALUES = 5  # a number with so few values is counted like a category
@@ -26,9 +26,11 @@ def build_characteristics_table(result: Evaluation, columns: Columns) -> Display
     """Describe each of `columns` in the rows of `result`: all, and by the flag's condition."""
     row_indices = result.sample.row_indices
     groups = {"All": row_indices}
-    if events := result.events:
+    if events := result.outcome.classify_rows(result.sample.y):
         groups[f"With {result.model.condition}"] = row_indices[events.cases > 0]
         groups["Without"] = row_indices[events.controls > 0]
+        if result.censored_count:
+            groups["Censored earlier"] = row_indices[events.totals == 0]
 
     rows = [["Rows", *(f"{len(indices):,}" for indices in groups.values()), ""]]
     for name, column in columns.items():
@@ -78,10 +80,7 @@ def _format_count(count: int, total: int) -> str:
 def _format_quartiles(values: FloatArray) -> str:
     if not len(values):
         return ""
-    median, low, high = (
-        format_number(round(value) if abs(value) >= 100 else round_significant(value, 3))
-        for value in np.quantile(values, [0.5, 0.25, 0.75]).tolist()
-    )
+    median, low, high = map(format_rounded, np.quantile(values, [0.5, 0.25, 0.75]).tolist())
     return f"{median} ({low} to {high})"
 
 

@@ -4,8 +4,10 @@ from collections.abc import Iterator
 
 from barocard_scoring.models.base import Model
 from barocard_training.evaluation.paired import PairedComparison
+from barocard_training.evaluation.presentation.numbers import format_rounded
 from barocard_training.evaluation.results import Comparison, Evaluation, EvaluationKind, Validation
 from barocard_training.evaluation.stability import MIN_STABLE_FREQUENCY, Stability
+from barocard_training.statistics.censoring import EventTimes
 from barocard_training.statistics.sample_size import SampleSize
 
 MIN_RELIABLE_PATIENT_COUNT = 20
@@ -36,6 +38,8 @@ def describe_rows(result: Evaluation) -> str:
         description += f" of {result.groups:,} patients"
     if result.event_count is not None:
         description += f", {result.event_count:,} of them with {result.model.condition}"
+    if result.censored_count:
+        description += f", and {result.censored_count:,} censored earlier"
     reasons = {
         "refused": "rejected",
         "without_target": f"without {result.model.target.name}",
@@ -45,6 +49,30 @@ def describe_rows(result: Evaluation) -> str:
         reasons["without_estimate"] += ", except from the prevalence, the flag and net benefit"
     exclusions = [f"{rows[key]:,} {reasons[key]}" for key in reasons if rows[key]]
     return f"{description}. Left out: {'; '.join(exclusions)}." if exclusions else f"{description}."
+
+
+def describe_follow_up(result: Evaluation) -> Iterator[str]:
+    """For a time to an event, say how long the rows were followed, and how censoring is treated."""
+    target = result.model.target
+    if not (follow_up := target.follow_up):
+        return
+    sentences = []
+    median = EventTimes.from_target(result.sample.drop_repeats().y).estimate_median_follow_up()
+    if median is not None:
+        unit = f" {follow_up.unit}" if follow_up.unit else ""
+        sentences.append(
+            f"The median follow-up is {format_rounded(median)}{unit}, by reverse Kaplan-Meier."
+        )
+    sentences.append(
+        f"But for Harrell's C, the metrics are for {result.model.condition} unless they name "
+        "another time, and are weighted for censoring, which is assumed to be unrelated to risk."
+    )
+    if follow_up.competing:
+        sentences.append(
+            f"{target.name} = {' or '.join(follow_up.competing)} is a competing event, so the "
+            "risks are cumulative incidences."
+        )
+    yield " ".join(sentences)
 
 
 def describe_training_rows(model: Model) -> str:
@@ -73,6 +101,7 @@ def describe_metrics(result: Evaluation) -> Iterator[str]:
         intervals += f" 'Without a model' is the best constant for each metric: {constants}."
     yield intervals
 
+    yield from describe_follow_up(result)
     yield from describe_precision(result)
     yield from describe_undecided_flags(result)
 
@@ -98,7 +127,7 @@ def describe_precision(result: Evaluation) -> Iterator[str]:
         yield f"With under {MIN_RELIABLE_PATIENT_COUNT} patients, the intervals are too narrow."
     if event_count is None:
         return
-    if min(event_count, row_count - event_count) < MIN_RELIABLE_EVENT_COUNT:
+    if min(event_count, row_count - event_count - result.censored_count) < MIN_RELIABLE_EVENT_COUNT:
         yield (
             f"One outcome has under {MIN_RELIABLE_EVENT_COUNT} rows, so the metrics of the flag "
             "and the risk are imprecise."

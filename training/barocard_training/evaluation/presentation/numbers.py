@@ -4,6 +4,8 @@ from math import floor, isfinite, log10
 
 import pandas as pd
 
+from barocard_scoring.utils.number_text import format_number
+from barocard_training.numerics.rounding import round_significant
 from barocard_training.outcomes.base import Outcome
 
 
@@ -50,6 +52,11 @@ class MetricFormatter:
         """Format the row `name` as '8.12 (7.51 to 8.75)'."""
         value, interval = self.format_cell(name, "value"), self.format_interval(name)
         return f"{value} ({interval})" if interval else value
+
+
+def format_rounded(value: float) -> str:
+    """Format a measurement with three significant digits, or from 100 up as a whole number."""
+    return format_number(round(value) if abs(value) >= 100 else round_significant(value, 3))
 
 
 def format_p_value(p_value: float) -> str:

@@ -27,6 +27,7 @@ def serialize_evaluation(result: Evaluation) -> Fields:
         },
         "rows": result.rows,
         "events": result.event_count,
+        "censored": result.censored_count,
         "groups": result.groups,
         "rejection_reasons": result.rejection_reasons,
         "figures": _to_dict(result.figures),

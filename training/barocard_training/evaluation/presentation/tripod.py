@@ -175,6 +175,8 @@ def _describe_training(contents: ReportContents) -> Responses:
     model, evaluation, validation = contents
     provenance = model.provenance
     method = METHODS[provenance.method].description if provenance.method in METHODS else "barocard"
+    if (follow_up := model.target.follow_up) and follow_up.competing:
+        method += ", on Fine and Gray's subdistribution hazard"
     method += ". “Provenance” lists the settings given and chosen."
     data_use = f"Training was checked on {provenance.validation or 'held-out rows'}."
     if validation:
@@ -191,6 +193,8 @@ def _describe_training(contents: ReportContents) -> Responses:
         "12c": method,
         "13": "Training does not oversample, undersample or synthesize rows of either outcome.",
     }
+    if follow_up:
+        responses["11"] += " Censored rows were kept."
     if evaluation:
         responses["11"] += " “Cohort” counts the missing values of each candidate in this table."
     elif model.spreads:
@@ -235,12 +239,19 @@ def _describe_results(contents: ReportContents) -> Responses:
 def _list_measures(result: Evaluation) -> Iterator[str]:
     if result.estimate_calibration is not None:
         yield "error, agreement and calibration of the estimate, with a LOWESS curve"
+    if "concordance" in result.outcome.metrics:
+        yield "the concordance"
     if result.events:
         yield "discrimination, and net benefit in a decision curve"
     if result.risk_calibrations:
         yield "calibration of the risk, with a LOWESS curve"
     if result.against:
         yield "a paired bootstrap comparison with another model"
+    if result.model.target.follow_up:
+        yield (
+            "the observed risk over time in each band. The measures at a horizon are weighted by "
+            "the inverse probability of censoring"
+        )
 
 
 def _describe_validation(validation: Validation) -> Responses:
