@@ -77,9 +77,25 @@ def test_select_group_column_other_column_is_not_group(name, cells):
 
 
 def test_select_group_column_text_that_joins_similar_rows_is_group():
-    visits = X.iloc[PATIENTS].assign(noise=X.noise.to_numpy())
-    table = visits.assign(record_id=ROWS, alias=[f"{patient:x}-q" for patient in PATIENTS])
+    table = make_visits().assign(record_id=ROWS, alias=[f"{patient:x}-q" for patient in PATIENTS])
     assert select_group_column(table, None) == "alias"
+
+
+def make_visits():
+    """Return four visits of each patient, whose age stays and whose noise changes."""
+    return X.iloc[PATIENTS].reset_index(drop=True).assign(noise=X.noise)
+
+
+def test_select_group_column_number_with_computed_column_is_not_group():
+    grams = np.random.default_rng(0).integers(2500, 2900, len(X))
+    assert select_group_column(X.assign(grams=grams, ounces=grams / 28.35), None) is None
+
+
+@pytest.mark.parametrize("cells", [1000 + PATIENTS, [f"{patient:x}-q" for patient in PATIENTS]])
+def test_make_cohort_identifier_of_any_name_is_group_and_no_feature(cells):
+    cohort = build_cohort(make_visits().assign(dossier=cells)[:320], Y[:320])
+    assert cohort.group == "dossier"
+    assert [feature.name for feature in cohort.features] == list(X)
 
 
 def test_select_group_column_diagnosis_code_is_not_group(cases_directory):

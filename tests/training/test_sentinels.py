@@ -35,6 +35,10 @@ BMIS = np.linspace(16, 62, 500).round(1)
         (AGES, [888], 1),
         (AGES, [555, 666, 888], 5),
         (AGES, [1000], 5),
+        (np.resize([0, 1], 500), [9], 1),
+        (np.resize([0, 1], 500), [8, 9], 1),
+        (np.resize([1, 2], 500), [9], 2),
+        (BMIS, [-1], 1),
     ],
 )
 def test_find_sentinels_isolated_codes_are_returned(values, codes, count):
@@ -52,6 +56,8 @@ def test_find_sentinels_isolated_codes_are_returned(values, codes, count):
         [*AGES * 20, 999, 999, 999],
         [-1, 0, 1] * 50,
         [-1, 1] * 50,
+        [0] * 200 + [1] * 30 + [2] * 5 + [7],
+        [*np.arange(2, 60), -1, -2, -4],
         [5, 6, 7, 8, 9] * 50,
         [0, 25, 50, 70, 99] * 50,
         [94, 95, 97, 98, 99] * 50,

@@ -77,6 +77,7 @@ def assign_roles(
     if target_index in (*group_indices, *ignored_indices):
         raise TableError("the target cannot also be the group, or be ignored")
 
+    declarations = _match_schema(schema, header, table)
     requested_indices: Sequence[int] = range(len(header))
     reasons = {}
     if training_input.features is not None:
@@ -84,13 +85,16 @@ def assign_roles(
         reasons = dict.fromkeys(set(range(len(header))) - {*requested_indices}, "was not requested")
     reasons |= dict.fromkeys(ignored_indices, "is ignored")
     for index in group_indices:
-        if index in reasons or (training_input.group and training_input.features is None):
+        if training_input.group:
+            is_feature = training_input.features is not None
+        else:
+            is_feature = bool(declarations[index].type or declarations[index].levels)
+        if index in reasons or not is_feature:
             reasons[index] = "identifies the patient"
     reasons |= dict.fromkeys(outcome_indices, "belongs to the target")
     reasons |= dict.fromkeys(image_indices, "selects the image")
     reasons.pop(target_index, None)
 
-    declarations = _match_schema(schema, header, table)
     for index in requested_indices:
         if (
             index != target_index

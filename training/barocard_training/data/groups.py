@@ -25,7 +25,6 @@ from barocard_scoring.utils.name_matching import NameIndex, casefold_text, norma
 from barocard_training.data.column_heuristics import (
     LOG_COLUMN_PREFIX,
     are_dates,
-    has_too_many_levels,
     is_identifier_name,
     is_named_identifier,
     is_patient_identifier_name,
@@ -43,6 +42,11 @@ MAX_MISSING_FRACTION = 0.5
 MAX_GROUP_FRACTION = 0.05
 MAX_PAIRS = 1000
 MIN_SIMILARITY = 0.3
+MIN_PSEUDONYM_COUNT = 11
+MIN_PAIRS = 20
+MAX_SEARCHED_COLUMNS = 30  # for a numeric identifier, which stands near the start of a table
+MIN_AGREEMENT, MAX_CHANCE_AGREEMENT = 0.95, 0.2  # fractions of pairs of rows with equal values
+MAX_CORRELATION = 0.5
 MAX_CHANCE_MATCHES = 0.05  # the expected number of copies of a record, if columns are independent
 COLUMNS_PER_PASS = 32
 HASH_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
@@ -53,9 +57,9 @@ def select_group_column(
 ) -> str | None:
     """Return the name of the column that identifies each row's patient, if there is one.
 
-    A candidate has repeated values, and an identifier's name. Failing that, it is text with too
-    many values for a category, whose rows are alike where it repeats. Detecting one issues a
-    `TrainingWarning`.
+    A candidate has repeated values, and an identifier's name. Failing that, it is text with a few
+    rows for each value, whose rows are alike where it repeats, or else an integer that
+    determines an unrelated measurement. Detecting one issues a `TrainingWarning`.
 
     Parameters
     ----------
@@ -84,6 +88,7 @@ def select_group_column(
     identifiers = list(filter(_is_repeated_named_identifier, columns)) or [
         cells for cells in columns if _is_varied_text(cells) and _joins_similar_rows(cells, table)
     ]
+    identifiers = identifiers or _find_numeric_identifier(table, excluded)
     # Columns that divide the rows in the same way, such as a number and a name, are one candidate.
     partitions = {_encode_identifiers(cells).tobytes(): cells for cells in reversed(identifiers)}
     distinct_names = {str(cells.name) for cells in partitions.values()}
@@ -178,8 +183,12 @@ def group_identical_rows(columns: Sequence[FloatArray]) -> NDArray[np.intp] | No
     return groups
 
 
+def _is_bookkeeping(name: str) -> bool:
+    return name.lower().startswith(LOG_COLUMN_PREFIX) or is_row_index_name(name)
+
+
 def _may_be_identifier(name: str, dtype: Any) -> bool:
-    if dtype.kind in "bmM" or name.lower().startswith(LOG_COLUMN_PREFIX) or is_row_index_name(name):
+    if dtype.kind in "bmM" or _is_bookkeeping(name):
         return False
     return dtype.kind == "O" or is_identifier_name(name)
 
@@ -201,20 +210,68 @@ def _has_repeats(groups: NDArray[np.intp]) -> bool:
     return bool(is_known.mean() > MAX_MISSING_FRACTION and groups.max() + 1 < is_known.sum())
 
 
+def _pair_rows(groups: NDArray[np.intp]) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """Return the two row indices of pairs within a group, or none if a group is too large."""
+    max_size = max(3, MAX_GROUP_FRACTION * len(groups))
+    if not _has_repeats(groups) or np.bincount(groups[groups != NO_IDENTIFIER]).max() > max_size:
+        return np.empty(0, np.intp), np.empty(0, np.intp)
+    order = np.argsort(groups, kind="stable")
+    is_pair = (np.diff(groups[order]) == 0) & (groups[order][1:] != NO_IDENTIFIER)
+    return order[:-1][is_pair][:MAX_PAIRS], order[1:][is_pair][:MAX_PAIRS]
+
+
+def _find_numeric_identifier(table: pd.DataFrame, excluded: NameIndex) -> list[pd.Series]:
+    """Return the most varied integer column that determines an unrelated measurement, if any.
+
+    A patient's number determines their height or year of birth. A measurement determines only what
+    is computed from it, and is correlated with that.
+    """
+    numeric_table = table.select_dtypes("number", exclude="timedelta").iloc[
+        :, :MAX_SEARCHED_COLUMNS
+    ]
+    integer_columns = [
+        cells
+        for name, cells in numeric_table.items()
+        if cells.dtype.kind in "iu"
+        and not (excluded.find(str(name)) or _is_bookkeeping(str(name)))
+        and cells.nunique() >= MAX_GROUP_FRACTION * len(cells)
+    ]
+    for cells in sorted(integer_columns, key=pd.Series.nunique, reverse=True):
+        first, second = _pair_rows(pd.factorize(cells)[0])
+        if len(first) >= MIN_PAIRS:
+            rows = [numeric_table.iloc[indices].astype(float) for indices in (first, second)]
+            if _has_unrelated_constant(cells.iloc[first], *rows):
+                return [cells]
+    return []
+
+
+@np.errstate(all="ignore")
+def _has_unrelated_constant(keys: pd.Series, first: pd.DataFrame, second: pd.DataFrame) -> bool:
+    """Return whether a varied column is equal in each pair of rows, but unrelated to its key.
+
+    Pairs that are equal throughout are left to `group_identical_rows`.
+    """
+    is_equal = first.to_numpy() == second.to_numpy()
+    is_copy = (is_equal | first.isna().to_numpy()).all(axis=1)
+    if is_copy.mean() > 0.5:
+        return False
+    for _, values in first.loc[:, is_equal.mean(axis=0) >= MIN_AGREEMENT].items():
+        chance_agreement = (values.value_counts(normalize=True) ** 2).sum()
+        correlation = np.corrcoef(keys.rank(), values.rank(na_option="top"))[0, 1]
+        if chance_agreement <= MAX_CHANCE_AGREEMENT and abs(correlation) <= MAX_CORRELATION:
+            return True
+    return False
+
+
 def _joins_similar_rows(cells: pd.Series, table: pd.DataFrame) -> bool:
     """Return whether rows that share a cell are alike in the other columns, as one patient's are.
 
     Where they are not, as with a diagnosis code, validation is honest without grouping them. The
     measure is the mean over the columns of 1 - (distance within a group) / (distance at random).
     """
-    groups = _encode_identifiers(cells)
-    if not _has_repeats(groups):
+    first, second = _pair_rows(_encode_identifiers(cells))
+    if not len(first):
         return False
-    if np.bincount(groups[groups != NO_IDENTIFIER]).max() > max(3, MAX_GROUP_FRACTION * len(cells)):
-        return False
-    order = np.argsort(groups, kind="stable")
-    is_pair = (np.diff(groups[order]) == 0) & (groups[order][1:] != NO_IDENTIFIER)
-    first, second = order[:-1][is_pair][:MAX_PAIRS], order[1:][is_pair][:MAX_PAIRS]
     random_rows = np.random.default_rng(0).integers(len(cells), size=(2, MAX_PAIRS))
 
     similarities = []
@@ -240,8 +297,7 @@ def _compute_mean_distance(
 
 def _is_varied_text(cells: pd.Series) -> bool:
     """Return whether the cells have many values, most of which are not numbers or quantities."""
-    filled_count = int(len(cells) * MAX_MISSING_FRACTION)
-    if not has_too_many_levels(len(to_string_array(cells).unique()), filled_count):
+    if len(to_string_array(cells).unique()) < MIN_PSEUDONYM_COUNT:
         return False
     sample = cells.iloc[:: 1 + len(cells) // TYPE_SAMPLE_SIZE]
     if are_dates(list(map(casefold_text, to_string_array(sample).to_pylist()))):

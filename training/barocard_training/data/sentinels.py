@@ -30,6 +30,7 @@ CONVENTIONAL_CODES = {*range(-9, 1)} | {
 
 MAX_SENTINELS = 10
 MIN_SPIKE_COUNT = 3
+MIN_CLASS_COUNT = 20  # rows with each of two values, for them to be classes and not a count
 MIN_CONTINUOUS_VALUES = 20
 MIN_GAP_STEPS = 2  # in median distances between the other values
 FAR_GAP_RANGES = 2  # in ranges of the other values
@@ -124,21 +125,22 @@ def _find_top_codes(distinct: FloatArray, counts: NDArray[np.intp]) -> NDArray[n
         start = first + offset
         if counts[start:][~is_suspect[offset:]].sum() >= counts[start]:
             continue
-        code_count = int(counts[start:][is_code[offset:]].sum()) if is_code[offset] else 0
-        if _is_isolated(distinct[start], code_count, distinct[:start], counts[:start]):
+        code_counts = counts[start:][is_code[offset:] & is_code[offset]]
+        if _is_isolated(distinct[start], code_counts, distinct[:start], counts[:start]):
             indices: NDArray[np.intp] = start + np.flatnonzero(is_suspect[offset:])
             return indices
     return np.empty(0, np.intp)
 
 
 def _is_isolated(
-    value: float, code_count: int, others: FloatArray, counts: NDArray[np.intp]
+    value: float, code_counts: NDArray[np.intp], others: FloatArray, counts: NDArray[np.intp]
 ) -> bool:
     """Return whether `value` lies too far beyond the sorted distinct `others` to be one of them.
 
-    `code_count` is the number of rows with a conventional code from `value` on, or 0 if `value` is
-    only a repeated one.
+    `code_counts` has the number of rows of each conventional code from `value` on. It is empty if
+    `value` is only a repeated one.
     """
+    code_count = int(code_counts.sum())
     gap = abs(value - others[-1])
     if value > 0 and (value < others[-1] or gap < MIN_RELATIVE_GAP * value):
         return False
@@ -150,14 +152,18 @@ def _is_isolated(
         return False
 
     is_far = gap >= FAR_GAP_RANGES * np.ptp(others)
-    is_only_negative = value < 0 <= others.min()
     if not code_count:
         return bool(is_far)
+    median = np.quantile(others, 0.5, weights=counts, method="inverted_cdf")
+    is_below_continuous = len(others) >= MIN_CONTINUOUS_VALUES and gap >= MIN_ZERO_GAP * median > 0
+    is_only_negative = value < 0 <= others.min()
     if code_count < MIN_SPIKE_COUNT:
         is_unlikely = abs(value) >= 100 or (code_count > 1 and abs(value) >= 10)
-        return bool((is_far and is_unlikely) or (is_only_negative and value <= -10))
+        is_beside_classes = len(others) == 2 and counts.min() >= MIN_CLASS_COUNT
+        is_negative_code = is_only_negative and (value <= -10 or is_below_continuous)
+        return bool((is_far and is_unlikely) or is_beside_classes or is_negative_code)
     if value == 0:
-        median = np.quantile(others, 0.5, weights=counts, method="inverted_cdf")
-        return bool(len(others) >= MIN_CONTINUOUS_VALUES and gap >= MIN_ZERO_GAP * median > 0)
+        return bool(is_below_continuous)
     deviation = np.sqrt(np.cov(others, fweights=counts))
-    return bool(is_only_negative or gap >= deviation)
+    is_spike = code_counts.max() >= MIN_SPIKE_COUNT or value <= -10  # unlike a tail of -1, -2, -4
+    return bool((is_only_negative and is_spike) or gap >= deviation)
