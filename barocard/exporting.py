@@ -53,7 +53,7 @@ def export(
 
     if format == "sql":
         if not find_spec("sqlglot"):
-            raise BarocardError("exporting SQL needs SQLGlot: pip install 'barocard[sql]'")
+            raise BarocardError("exporting SQL needs SQLGlot: pip install '.[sql]'")
         from barocard_scoring.export.sql import write_sql
 
         content = write_sql(card, dialect or DEFAULT_DIALECT, table or DEFAULT_TABLE).encode()

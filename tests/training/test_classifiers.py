@@ -1,4 +1,4 @@
-"""The controls and behaviour that RiskScore and IntervalCodedScore share."""
+"""The controls and behavior that RiskScore and IntervalCodedScore share."""
 
 import numpy as np
 import pandas as pd

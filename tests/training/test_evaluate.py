@@ -193,15 +193,15 @@ def test_evaluate_shifted_subgroup_has_shifted_intercept(card, table):
         lambda table: table.sample(frac=1, random_state=0).astype(str),
         lambda table: pd.concat([table, table[:50].assign(pressure=np.nan)]).assign(extra=1),
     ],
-    ids=["unchanged", "shuffled text", "unlabelled rows added"],
+    ids=["unchanged", "shuffled text", "unlabeled rows added"],
 )
-def test_evaluate_training_table_is_labelled_apparent(card, transform):
+def test_evaluate_training_table_is_labeled_apparent(card, transform):
     result = evaluate(card, transform(make_training_table()))
     assert result.to_dict()["kind"] == "apparent"
     assert str(result).startswith("Apparent performance on training data")
 
 
-def test_evaluate_other_table_of_training_size_is_labelled_validation(card):
+def test_evaluate_other_table_of_training_size_is_labeled_validation(card):
     assert evaluate(card, make_noisy_table(800, seed=2)).heading == "Validation"
 
 

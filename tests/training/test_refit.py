@@ -223,7 +223,7 @@ def test_refit_unknown_update_raises(mpap):
 
 
 @pytest.mark.parametrize(("rows", "is_apparent"), [(slice(700), True), (slice(700, 1400), False)])
-def test_refit_training_table_is_labelled_apparent(rows, is_apparent):
+def test_refit_training_table_is_labeled_apparent(rows, is_apparent):
     original = RegScore().fit(X[:700], Y[:700]).card_
     text = " ".join(str(refit(original, X.assign(pressure=Y)[rows])).split())
     assert ("apparent performance" in text) == is_apparent

@@ -98,7 +98,7 @@ class RiskClassifier(ClassifierMixin, TableEstimator):  # type: ignore[misc]
         """Return the model's score of each row."""
 
     def _set_model(self, model: Model, training_input: TrainingInput, cohort: Cohort) -> None:
-        """Set the fitted attributes, with the classes labelled as they are in the target."""
+        """Set the fitted attributes, with the classes labeled as they are in the target."""
         self.model_ = model
         self.schema_ = cohort.schema
         labels = np.array([False, True])

@@ -34,9 +34,9 @@ def discs(tmp_path_factory):
     X["image"] = [str(directory / f"{row}.png") for row in X.index]
 
     radii = rng.uniform(6, 26, len(X))
-    distance_from_centre = np.hypot(*np.mgrid[-32:32, -32:32])
+    distance_from_center = np.hypot(*np.mgrid[-32:32, -32:32])
     for path, radius in zip(X.image, radii, strict=True):
-        Image.fromarray((255 * (distance_from_centre < radius)).astype(np.uint8)).save(path)
+        Image.fromarray((255 * (distance_from_center < radius)).astype(np.uint8)).save(path)
 
     effects = pd.DataFrame({"line": 4 * X.line, "step": 8 * (X.step > 0.5), "image": radii})
     return DiscCohort(X, effects.sum(axis=1) + rng.normal(size=len(X)), effects)

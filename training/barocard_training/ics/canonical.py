@@ -1,7 +1,7 @@
 """An order of rows, columns and levels that depends only on the data.
 
 The linear program can have many optima, and the folds depend on the order of rows. In this order,
-shuffling a table or renaming its levels cannot change the result. It comes from colour refinement
+shuffling a table or renaming its levels cannot change the result. It comes from color refinement
 (the Weisfeiler-Leman algorithm): a row is hashed from its cells, and a level or a column from the
 hashes of its rows.
 """
