@@ -223,10 +223,10 @@ def _open_log(location: str | None, identity_path: Path | None = None) -> Predic
 
 def _confirm(question: str) -> None:
     print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
-    reply = sys.stdin.readline()
+    response = sys.stdin.readline()
     if not sys.stdin.isatty():  # no terminal has echoed a line end
         print(file=sys.stderr)
-    if reply.strip().lower() not in ("y", "yes"):
+    if response.strip().lower() not in ("y", "yes"):
         raise BarocardError("nothing was removed: answer yes, or pass --yes")
 
 

@@ -270,7 +270,7 @@ class RuleTable:
     @cached_property
     def encoded_rules(self) -> NDArray[np.object_]:
         """The JSON of each rule."""
-        return _encode_each(self._rules)
+        return _encode_contributions(self._rules)
 
     def build_contributions(
         self, rule_indices: IndexArray, points: FloatArray, weights: FloatArray | None = None
@@ -338,18 +338,18 @@ class Contributions(Output):
         """Encode the contributions at `mask`. A slope's points are rounded, so many are equal."""
         arrays = self._select(mask)
         if len(arrays[0]) < MIN_GROUPED_CONTRIBUTION_COUNT:
-            return _encode_each(self.table.build_contributions(*arrays))
+            return _encode_contributions(self.table.build_contributions(*arrays))
         keys = np.array([arrays[0], to_key(arrays[1])])
         examples, inverse = find_distinct_records(keys, arrays)
         contributions = self.table.build_contributions(*(array[examples] for array in arrays))
-        return _encode_each(contributions).take(inverse)
+        return _encode_contributions(contributions).take(inverse)
 
     def _split_by_record(self, contributions: list[Any]) -> list[Any]:
         offsets = accumulate(np.add.reduce(self.is_listed).tolist(), initial=0)
         return [contributions[start:end] for start, end in pairwise(offsets)]
 
 
-def _encode_each(contributions: Sequence[Contribution]) -> NDArray[np.object_]:
+def _encode_contributions(contributions: Sequence[Contribution]) -> NDArray[np.object_]:
     return np.fromiter(JSON_ENCODER.encode_lines(contributions).splitlines(), object)
 
 
