@@ -126,3 +126,16 @@ def test_rare_highest_class_points_to_positive():
     with pytest.raises(BarocardError, match="name a lower class with `positive`"):
         barocard.train(table, "stage", method="ordinal")
     assert barocard.train(table, "stage", method="ordinal", positive=4).model.terms
+
+
+def test_times_in_finer_unit_are_rejected(card, table):
+    with pytest.raises(BarocardError, match="Check that it is in the unit of years"):
+        evaluate(card, table.assign(years=365 * table["years"] + 6))
+
+
+def test_compared_cox_model_is_not_overshrunk(tables):
+    table = pd.read_csv(tables / "gbsg.csv")
+
+    result = barocard.compare(table, "status", time="rfstime", horizons=[1826], rules=[1], folds=3)
+
+    assert 0.5 < result.means["calibration_slope"]["Cox regression"] < 1.8

@@ -90,7 +90,9 @@ class SurvivalTarget(TargetKind):
             )
 
     def check_measurable(self, encoded: EncodedTarget) -> None:
-        self._check_horizon(encoded, self.horizons[0], min_event_count=0)
+        # Events that all come after the horizon suggest a finer unit, such as days for years.
+        has_event = EventTimes.from_target(encoded.y).is_event.any()
+        self._check_horizon(encoded, self.horizons[0], min_event_count=int(has_event))
 
     def _check_horizon(
         self, encoded: EncodedTarget, horizon: float, min_event_count: int = MIN_EVENT_COUNT

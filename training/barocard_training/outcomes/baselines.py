@@ -1,5 +1,6 @@
 """The standard learners that cards are compared with, with fixed settings."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,8 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from barocard_scoring.models.scores import Scores
 from barocard_scoring.schema.parsing import FloatArray
 from barocard_training.data.cohort import Cohort
+from barocard_training.statistics.events import Events
+from barocard_training.statistics.metrics import compute_brier_losses
 from barocard_training.statistics.risk_regression import RiskRegression
 
 NULL_MODEL = "no model"
@@ -73,19 +76,26 @@ def standardize_features(train: Cohort, test: Cohort) -> tuple[FloatArray, Float
 
 
 def select_penalty(
-    regression: RiskRegression, matrix: FloatArray, folds: NDArray[np.intp]
+    regression: RiskRegression,
+    conditions: Sequence[Events],
+    matrix: FloatArray,
+    folds: NDArray[np.intp],
 ) -> float:
-    """Return the ridge penalty with the highest cross-validated concordance."""
+    """Return the ridge penalty with the lowest cross-validated Brier score over `conditions`.
+
+    The concordance would not do: it ignores how far a penalty shrinks the risks.
+    """
 
     def cross_validate(l2: float) -> float:
-        predictor = np.empty(len(folds))
+        risks = np.empty((len(folds), len(conditions)))
         for fold in np.unique(folds):
             rows = np.flatnonzero(folds != fold)
-            weights = regression.select(rows).fit_weights(matrix[rows], l2)
-            predictor[folds == fold] = matrix[folds == fold] @ weights
-        return float(regression.build_concordance(predictor).compute_within(folds).mean())
+            training = regression.select(rows)
+            predictor = matrix @ training.fit_weights(matrix[rows], l2)
+            risks[folds == fold] = training.predict_risks(predictor[rows], predictor[folds == fold])
+        return float(np.nansum(list(map(compute_brier_losses, risks.T, conditions, strict=True))))
 
-    return max(RIDGE_PENALTIES, key=cross_validate)
+    return min(RIDGE_PENALTIES, key=cross_validate)
 
 
 def _make_encoder(cohort: Cohort, numeric_transformer: Any) -> Any:

@@ -155,7 +155,8 @@ class PrognosticOutcome(BinaryOutcome):
 
         regression = self.build_regression(train.y)
         matrix, test_matrix = baselines.standardize_features(train, test)
-        l2 = baselines.select_penalty(regression, matrix, assign_folds(train.y, train.groups, seed))
+        folds = assign_folds(train.y, train.groups, seed)
+        l2 = baselines.select_penalty(regression, self.weigh_conditions(train.y), matrix, folds)
         weights_by_name = {
             self.regression_name: regression.fit_weights(matrix, l2),
             baselines.NULL_MODEL: np.zeros(matrix.shape[1]),
