@@ -19,7 +19,7 @@ def evaluation():
 
 
 @pytest.mark.parametrize(
-    ("name", "plot_count"), [("regscore", 8), ("ics", 4), ("plr", 9), ("plain", 8)]
+    ("name", "plot_count"), [("regscore", 9), ("ics", 5), ("plr", 9), ("plain", 8)]
 )
 def test_report_any_model_kind_is_self_contained(stored, example, monkeypatch, name, plot_count):
     table = pd.read_csv(example / "cohort.csv")
@@ -109,7 +109,7 @@ def test_report_with_validation_has_every_section(full_report):
     assert get_headings(full_report) == [
         *("Nested cross-validation", "Net benefit", "Subgroups"),
         *("Apparent performance on training data", "Stability", "Each site left out in turn"),
-        *("Sample size", "Cohort", "Provenance", "TRIPOD+AI"),
+        *("Sample size", "Nomogram", "Cohort", "Provenance", "TRIPOD+AI"),
     ]
     assert "Against the other model" in full_report
 
