@@ -58,7 +58,7 @@ bento-gpu: .venv/installed-dev ## The same, with onnxruntime-gpu and its CUDA li
 	PATH="$(CURDIR)/$(BIN):$$PATH" bentoml build --arg lock=serving-gpu.txt --name barocard-gpu
 
 bench: .venv/installed-bench $(PEERS:=/installed) ## Run all benchmarks on the directory DATA, for hours
-	for name in solver exact_solver accuracy slopes defaults riskscore prognosis ics locator images real_images networks studies serving soak prediction_log validation exports interfaces; do \
+	for name in solver exact_solver accuracy slopes defaults riskscore prognosis ics locator images real_images image_methods networks studies serving soak prediction_log validation exports interfaces; do \
 	  $(BIN)/python benchmarks/$$name.py $(DATA) || exit; \
 	done
 
