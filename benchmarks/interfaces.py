@@ -16,6 +16,7 @@ from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
 import barocard
@@ -213,9 +214,18 @@ def million():
         print_row(f"{name}, on the card's features only", f"{seconds:.2g} s")
 
 
-def write_resampled_csv(path: Path, row_count: int, columns: list[str] | None) -> None:
-    """Write `row_count` rows by repeating the lines of a sample, which is faster than pandas."""
+def write_resampled_csv(
+    path: Path, row_count: int, columns: list[str] | None, is_distinct: bool
+) -> None:
+    """Write `row_count` rows by repeating the lines of a sample, which is faster than pandas.
+
+    `predict` formats equal predictions once. With `is_distinct`, each column is drawn separately,
+    so that no row repeats within a chunk.
+    """
     table = draw_sample(TRAINING_ROW_COUNT).table
+    if is_distinct:
+        rng = np.random.default_rng(0)
+        table = pd.DataFrame({name: rng.choice(cells, 100_000) for name, cells in table.items()})
     header, *lines = table.to_csv(index=False, columns=columns).splitlines(keepends=True)
     with path.open("w") as file:
         file.write(header)
@@ -229,14 +239,16 @@ def streaming():
     predict_command = [BAROCARD, "predict", card_directory, input_path, "--out", OUTPUT_CSV]
     copy_command = [sys.executable, "-c", PYARROW_COPY_SCRIPT, input_path, OUTPUT_CSV]
     inputs = [
-        ("all", 500_000, None),
-        ("all", 2_000_000, None),
-        ("the card's", 2_000_000, estimator.card_.columns),
+        ("all", 500_000, None, False),
+        ("all", 2_000_000, None, False),
+        ("all, distinct rows", 2_000_000, None, True),
+        ("the card's", 2_000_000, estimator.card_.columns, False),
+        ("the card's, distinct rows", 2_000_000, estimator.card_.columns, True),
     ]
 
     print_header("Columns", "Rows", "`barocard predict`", "pyarrow", "Wall ratio", "CPU ratio")
-    for label, row_count, columns in inputs:
-        write_resampled_csv(input_path, row_count, columns)
+    for label, row_count, columns, is_distinct in inputs:
+        write_resampled_csv(input_path, row_count, columns, is_distinct)
         runs = [
             (time_command(*predict_command), time_command(*copy_command))
             for _ in range(REPEAT_COUNT)

@@ -58,6 +58,7 @@ def test_find_sentinels_isolated_codes_are_returned(values, codes, count):
         [-1, 1] * 50,
         [0] * 200 + [1] * 30 + [2] * 5 + [7],
         [*np.arange(2, 60), -1, -2, -4],
+        [*np.arange(4, 60), -8],
         [5, 6, 7, 8, 9] * 50,
         [0, 25, 50, 70, 99] * 50,
         [94, 95, 97, 98, 99] * 50,

@@ -155,7 +155,8 @@ def _is_isolated(
     if not code_count:
         return bool(is_far)
     median = np.quantile(others, 0.5, weights=counts, method="inverted_cdf")
-    is_below_continuous = len(others) >= MIN_CONTINUOUS_VALUES and gap >= MIN_ZERO_GAP * median > 0
+    is_far_from_zero = others.min() >= MIN_ZERO_GAP * median > 0
+    is_below_continuous = len(others) >= MIN_CONTINUOUS_VALUES and is_far_from_zero
     is_only_negative = value < 0 <= others.min()
     if code_count < MIN_SPIKE_COUNT:
         is_unlikely = abs(value) >= 100 or (code_count > 1 and abs(value) >= 10)
