@@ -131,7 +131,10 @@ class DirectoryBackend:
         if directory in self._durable_directories:
             return
         if self._can_create:
+            missing_paths = [p for p in (self._root, *self._root.parents) if not p.exists()]
             self._root.mkdir(parents=True, exist_ok=True)
+            for path in missing_paths:
+                _flush_directory(path.parent)
         self._root.stat()
 
         parent = self._root

@@ -155,6 +155,55 @@ def test_erase_removes_outcomes_sent_without_index_or_to_another_model(registry,
     assert log.export(name)["mpap"].tolist() == [41]
 
 
+@pytest.mark.parametrize("is_withdrawn", [False, True])
+@pytest.mark.parametrize(
+    "fields", [{"index": None}, {"index": 0}, {"index": 2}, {"index": None, "estimate": None}]
+)
+def test_misdirected_outcome_is_exported_and_erased_with_its_patient(
+    registry, log, name, fields, is_withdrawn
+):
+    with run_in_process(registry, log) as service:
+        first, second = name_outcomes(service.predict(name, [OTHERS[0], PATIENT]), [41, 42.73173])
+        service.post_outcomes(name, [second | fields]).raise_for_status()
+        if is_withdrawn:
+            service.post_outcomes(name, [second | fields | {"withdrawn": True}]).raise_for_status()
+        service.post_outcomes(name, [first]).raise_for_status()
+
+    assert "42.73173" in log.export(name, patient_id=PATIENT["id"])["barocard_record"][0]
+    log.run("erase", "--id", PATIENT["id"], "--yes")
+
+    plaintext = log.decrypt_all()
+    assert ".73173" not in plaintext
+    assert f'"estimate":{second["estimate"]},' not in plaintext
+    assert log.export(name)["mpap"].tolist() == [41]
+
+
+def test_export_id_omits_outcome_with_another_patients_estimate(registry, log, name):
+    with run_in_process(registry, log) as service:
+        _, second = name_outcomes(service.predict(name, [OTHERS[0], PATIENT]), [41, 42.73173])
+        service.post_outcomes(name, [second | {"index": None}]).raise_for_status()
+    assert "42.73173" not in log.export(name, patient_id="other-0")["barocard_record"][0]
+
+
+def test_erased_patients_outcome_without_index_is_not_another_patients_label(registry, log, name):
+    with run_in_process(registry, log) as service:
+        _, second = name_outcomes(service.predict(name, OTHERS), [41, 42])
+        log.run("erase", "--id", "other-1", "--yes")
+        service.post_outcomes(name, [second | {"index": None}]).raise_for_status()
+    assert log.export(name)["mpap"].isna().all()
+    assert len(log.unmatched_outcomes) == 1
+
+
+def test_erasure_keeps_withdrawal_of_another_patient(registry, log, name):
+    with run_in_process(registry, log) as service:
+        first, _ = name_outcomes(service.predict(name, OTHERS), [41, 42])
+        service.post_outcomes(name, [first]).raise_for_status()
+        withdrawal = first | {"index": None, "withdrawn": True}
+        service.post_outcomes(name, [withdrawal]).raise_for_status()
+    log.run("erase", "--id", "other-1", "--yes")
+    assert log.export(name)["mpap"].isna().all()
+
+
 @pytest.mark.usefixtures("outcomes")
 def test_erasure_interrupted_at_each_step_loses_nothing_and_resumes(log, name, monkeypatch):
     def replace_once(*arguments):
@@ -234,6 +283,16 @@ def test_replaced_payload_of_any_size_is_read_by_each_recipient(size):
 
     for identity in identities:
         assert zstd.decompress(pyrage.decrypt(content, [identity])) == plaintext
+
+
+def test_each_replaced_payload_has_a_new_nonce():
+    identity = x25519.Identity.generate()
+    original = encrypt_lines([b"old\n"], [identity.to_public()])
+    contents = [original, *(replace_lines(original, [b"new\n"], [identity]) for _ in range(2))]
+
+    header_size = original.index(b"\n", original.index(b"\n--- ") + 1) + 1
+    assert len({content[:header_size] for content in contents}) == 1
+    assert len({content[header_size : header_size + 16] for content in contents}) == 3
 
 
 @pytest.mark.parametrize("name", ["mpap", "regscore", "plr"])

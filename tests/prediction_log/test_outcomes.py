@@ -55,6 +55,15 @@ def test_outcome_without_index_is_a_label_only_if_it_singles_out_first_record(
     assert len(log.unmatched_outcomes) == (expected[0] is None)
 
 
+def test_outcome_without_index_and_estimate_is_no_label_of_unknown_estimate(registry, name, log):
+    with run_in_process(registry, log) as service:
+        response = service.predict(name, [POSITIVE_RECORD | {"vmi": None}, POSITIVE_RECORD])
+        outcome = {"request_id": response.headers["x-request-id"], "measured": 44}
+        service.post_outcomes(name, [outcome]).raise_for_status()
+    assert export_labels(log, name) == [None, None]
+    assert len(log.unmatched_outcomes) == 1
+
+
 @pytest.mark.parametrize(
     ("estimate", "is_label"),
     [(40, True), (39.9, True), (float(np.float32(39.94)), True), (39.8, False), (39.95, False)],

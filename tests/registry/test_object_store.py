@@ -78,6 +78,15 @@ def test_put_flushes_content_before_it_is_visible_and_then_its_name(tmp_path, mo
     assert flushes == list(zip(inodes, [False, False, True], strict=True))
 
 
+def test_first_put_flushes_the_names_of_a_new_root_and_its_new_parents(tmp_path, monkeypatch):
+    inodes = set()
+    monkeypatch.setattr(os, "fsync", lambda descriptor: inodes.add(os.fstat(descriptor).st_ino))
+
+    ObjectStore(tmp_path / "log/predictions").put("key", b"content")
+
+    assert inodes >= {tmp_path.stat().st_ino, (tmp_path / "log").stat().st_ino}
+
+
 def test_put_survives_deletion_of_its_temporary_file(tmp_path, monkeypatch):
     def delete_once(_):
         monkeypatch.undo()

@@ -23,7 +23,6 @@ from barocard_service.prediction_log.layout import (
     SegmentKind,
     get_marker_key,
 )
-from barocard_service.prediction_log.outcome_matching import is_same_estimate
 from barocard_service.prediction_log.reader import (
     CONCURRENT_REQUEST_COUNT,
     Gap,
@@ -41,7 +40,7 @@ class _Selection:
     indices: dict[str, set[int]] = field(default_factory=dict)
     """The records, by request id."""
     outcomes: list[OutcomeEntry] = field(default_factory=list)
-    """Those that name another record, match none, and have an erased record's estimate."""
+    """Those that match no record, and may have been meant for an erased one."""
 
 
 @dataclass
@@ -74,11 +73,8 @@ def erase_records(log: PredictionLog, plan: ErasurePlan) -> list[Gap]:
         log.store.write(get_marker_key(model, request_id, index), ERASED_MARKER)
         selections[get_request_second(request_id)].indices.setdefault(request_id, set()).add(index)
     for record in plan.records:
-        selections[get_request_second(record.request.entry.request_id)].outcomes += (
-            outcome
-            for outcome in record.request.unmatched_outcomes
-            if is_same_estimate(outcome.estimate, record.prediction.estimate)
-        )
+        second = get_request_second(record.request.entry.request_id)
+        selections[second].outcomes += record.unmatched_outcomes
 
     gaps = []
     models = log.list_models()

@@ -1,6 +1,6 @@
 """Decide which outcome is a record's label. A worker cannot, since it cannot read the log."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from math import isclose
 from typing import NamedTuple
 
@@ -47,32 +47,44 @@ def find_mismatch(
     """
     if outcome.target != target:
         return "is of another target than the prediction"
-    if outcome.index is None and len(predictions) > 1:
-        candidates = _iter_candidates(outcome.estimate, predictions)
-        if next(candidates, None) != 0 or next(candidates, None) is not None:
+    # A withdrawal applies to the record that it names, with or without an index.
+    if outcome.index is None and len(predictions) > 1 and outcome.measured is not None:
+        # An erased record may have had any estimate, so it can never be ruled out.
+        if None in predictions or _find_candidates(outcome, predictions) != [0]:
             return "has no index, and its estimate does not single out the request's first record"
         return None
 
     prediction = predictions[outcome.record_index]
     assert prediction
-    if outcome.estimate is None or is_same_estimate(outcome.estimate, prediction.estimate):
+    if outcome.estimate is None or _is_same_estimate(outcome.estimate, prediction.estimate):
         return None
     return "has another estimate than the prediction"
 
 
-def _iter_candidates(
-    sent_estimate: float | None, predictions: Sequence[PredictionSummary | None]
-) -> Iterator[int]:
-    """Yield the records that may have had `sent_estimate`."""
-    for index, prediction in enumerate(predictions):
-        if prediction and is_same_estimate(sent_estimate, prediction.estimate):
-            yield index
+def may_belong_to(
+    outcome: OutcomeEntry, index: int, predictions: Sequence[PredictionSummary | None]
+) -> bool:
+    """Return whether an unmatched `outcome` may have been meant for the record at `index`."""
+    return index in (_find_candidates(outcome, predictions) or [outcome.record_index])
 
 
-def is_same_estimate(sent_estimate: float | None, logged_estimate: float | None) -> bool:
+def _find_candidates(
+    outcome: OutcomeEntry, predictions: Sequence[PredictionSummary | None]
+) -> Sequence[int]:
+    """Return the indices of the records that `outcome`'s estimate does not rule out."""
+    if outcome.estimate is None:
+        return range(len(predictions)) if outcome.index is None else [outcome.index]
+    return [
+        index
+        for index, prediction in enumerate(predictions)
+        if prediction and _is_same_estimate(outcome.estimate, prediction.estimate)
+    ]
+
+
+def _is_same_estimate(sent_estimate: float, logged_estimate: float | None) -> bool:
     """Allow for a client that stored the estimate with fewer decimals, or in single precision."""
-    if sent_estimate is None or logged_estimate is None:
-        return sent_estimate is logged_estimate
+    if logged_estimate is None:
+        return False
     if isclose(sent_estimate, logged_estimate, rel_tol=FLOAT32_TOLERANCE):
         return True
     decimal_places = next(

@@ -25,6 +25,7 @@ from barocard_service.prediction_log.outcome_matching import (
     UnmatchedOutcome,
     apply_withdrawals,
     find_mismatch,
+    may_belong_to,
 )
 from barocard_service.prediction_log.reader import Gap, PredictionLog, Segment
 
@@ -46,7 +47,10 @@ class LoggedRequest(msgspec.Struct, dict=True, eq=False):
     entry: PredictionEntry[PredictionSummary]
     line: bytes
     unmatched_outcomes: list[OutcomeEntry] = []
-    """Those that name one of its records, and may belong to another."""
+    """Those that name this request and do not match the record that they name, even if withdrawn.
+
+    The list is complete only once all records of the request's second have been read.
+    """
 
     @cached_property
     def whole_predictions(self) -> Sequence[dict[str, Any] | None]:
@@ -83,6 +87,12 @@ class LoggedRecord(msgspec.Struct, gc=False):
         text = "" if record_id is None else str(record_id)
         return text if text.strip() else f"{self.request.entry.request_id}/{self.index}"
 
+    @property
+    def unmatched_outcomes(self) -> list[OutcomeEntry]:
+        """The request's unmatched outcomes that may have been meant for this record."""
+        outcomes, predictions = self.request.unmatched_outcomes, self.request.entry.predictions
+        return [item for item in outcomes if may_belong_to(item, self.index, predictions)]
+
     def is_of_patient(self, patient_id: str) -> bool:
         """Compare ids without surrounding spaces. The id 7 may have been sent as 7.0."""
         record_id, patient_id = self.prediction.id, patient_id.strip()
@@ -96,6 +106,7 @@ class LoggedRecord(msgspec.Struct, gc=False):
         columns = zip(self.request.header.field_names, entry.columns, strict=True)
         fields = {name: cells[self.index] for name, cells in columns}
         prediction = self.request.whole_predictions[self.index] or {}
+        outcomes = [item for item in self.outcomes if item not in self.request.unmatched_outcomes]
         return {
             "index": self.index,
             "fields": {name: cell for name, cell in fields.items() if cell != ABSENT_CELL},
@@ -105,7 +116,8 @@ class LoggedRecord(msgspec.Struct, gc=False):
             and {"version": shadow.header.version} | msgspec.to_builtins(shadow.prediction),
             "measured": self.label.measured if self.label else None,
             "follow_up_time": self.label.follow_up_time if self.label else None,
-            "outcomes": msgspec.to_builtins(list(self.outcomes)),
+            "outcomes": msgspec.to_builtins(outcomes),
+            "unmatched_outcomes": msgspec.to_builtins(self.unmatched_outcomes),
         }
 
 
@@ -154,11 +166,13 @@ def join_records(
                     _attach_outcomes(record, record_outcomes, report)
                 yield record
 
-        report.unmatched_outcomes += (
-            UnmatchedOutcome(*key, "names no prediction in the log")
-            for key, orphans in outcomes.items()
-            if second >= expiry and apply_withdrawals(sorted(orphans, key=attrgetter("time")))
-        )
+        requests_by_id = {item.entry.request_id: item for item in requests} if outcomes else {}
+        for key, orphans in outcomes.items():
+            if named_request := requests_by_id.get(key[0]):  # the index is out of range
+                named_request.unmatched_outcomes += orphans
+            if second >= expiry and apply_withdrawals(sorted(orphans, key=attrgetter("time"))):
+                cause = "names no prediction in the log"
+                report.unmatched_outcomes.append(UnmatchedOutcome(*key, cause))
 
 
 def find_patient_records(
@@ -210,11 +224,13 @@ def _attach_outcomes(
 ) -> None:
     record.outcomes = sorted(outcomes, key=attrgetter("time"))
     target, predictions = record.request.header.target["name"], record.request.entry.predictions
+    record.request.unmatched_outcomes += (
+        outcome for outcome in record.outcomes if find_mismatch(outcome, target, predictions)
+    )
     causes: dict[str, None] = {}
     for outcome in apply_withdrawals(record.outcomes):
         if cause := find_mismatch(outcome, target, predictions):
             causes[cause] = None
-            record.request.unmatched_outcomes.append(outcome)
         else:
             record.label = outcome
     report.unmatched_outcomes += (UnmatchedOutcome(*record.key, cause) for cause in causes)
