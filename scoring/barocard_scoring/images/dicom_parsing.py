@@ -13,7 +13,13 @@ from typing import Any, NamedTuple
 
 from pydicom import Dataset, dcmread, uid
 from pydicom.dataelem import RawDataElement
-from pydicom.filereader import read_dataset, read_partial, read_sequence
+from pydicom.filereader import (
+    data_element_generator,
+    read_dataset,
+    read_partial,
+    read_preamble,
+    read_sequence,
+)
 from pydicom.tag import BaseTag, Tag
 
 from barocard_scoring.errors import ImageError
@@ -28,12 +34,13 @@ EXTRA_UPLOAD_UNITS_PER_FRAME = 400  # a frame of Enhanced MR costs up to about 3
 
 SHARED_GROUPS_TAG = Tag("SharedFunctionalGroupsSequence")
 PER_FRAME_GROUPS_TAG = Tag("PerFrameFunctionalGroupsSequence")
-_SOP_CLASS_TAG = Tag("MediaStorageSOPClassUID")
-_TRANSFER_SYNTAX_TAG = Tag("TransferSyntaxUID")
+_SOP_CLASS_TAG = int(Tag("MediaStorageSOPClassUID"))
+_TRANSFER_SYNTAX_TAG = int(Tag("TransferSyntaxUID"))
 # Comparing pydicom's tag objects is several times slower than comparing integers.
 PIXEL_DATA_TAG = int(Tag("PixelData"))
 _FRAME_COUNT_TAG = int(Tag("NumberOfFrames"))
 _UNDEFINED_LENGTH = 0xFFFFFFFF
+_COMMAND_GROUP = b"\0\0"
 _SEQUENCE_DELIMITER = b"\xfe\xff\xdd\xe0"
 _PIXEL_CLASS_PATTERN = re.compile("Image|Volume|Map|Segmentation|Dose")
 
@@ -89,6 +96,21 @@ class _MeteredStream(BytesIO):
         return BytesIO.read(self, size)
 
 
+class _FileMeta(NamedTuple):
+    sop_class: uid.UID
+    transfer_syntax: uid.UID
+    encoding: Any
+    """Whether the dataset has implicit VRs, and whether it is little-endian."""
+
+    @classmethod
+    def from_dataset(cls, dataset: Dataset) -> _FileMeta:
+        return cls(
+            uid.UID(dataset.file_meta.get("MediaStorageSOPClassUID") or ""),
+            uid.UID(dataset.file_meta.get("TransferSyntaxUID") or uid.ImplicitVRLittleEndian),
+            dataset.original_encoding,
+        )
+
+
 class PixelDataLocation(NamedTuple):
     """The byte range of the value of a file's PixelData element."""
 
@@ -127,14 +149,13 @@ def read_dicom_header(
     """
     stream = _MeteredStream(content, budget)
     try:
-        prefix = read_partial(stream, stop_when=lambda *_: True, force=True)
+        meta = _read_file_meta(stream)
     except _DeflatedError:
         prefix = dcmread(BytesIO(content[: stream.tell()]), force=True)
-        if requires_pixels(_get_meta_uid(prefix, _SOP_CLASS_TAG)):
+        if requires_pixels(_FileMeta.from_dataset(prefix).sop_class):
             raise
         return None
-    sop_class = _get_meta_uid(prefix, _SOP_CLASS_TAG)
-    if not may_have_pixels(sop_class):
+    if not may_have_pixels(meta.sop_class):
         return None
 
     last_tag = max(map(int, tags))
@@ -152,25 +173,31 @@ def read_dicom_header(
             return True
         return tag_number > last_tag
 
-    encoding: Any = prefix.original_encoding
-    is_implicit, is_little_endian = encoding
+    is_implicit, is_little_endian = meta.encoding
     dataset = read_dataset(
         stream, is_implicit, is_little_endian, stop_when=should_stop, specific_tags=list(tags)
     )
-    syntax = _get_meta_uid(prefix, _TRANSFER_SYNTAX_TAG) or uid.ImplicitVRLittleEndian
-    return DicomHeader(dataset, sop_class, syntax, pixel_data)
+    return DicomHeader(dataset, meta.sop_class, meta.transfer_syntax, pixel_data)
 
 
-def _get_meta_uid(dataset: Dataset, tag: BaseTag) -> uid.UID:
-    """Return a UID of the file meta, or an empty one. pydicom's conversion is much slower."""
-    element = dataset.file_meta.get_item(tag)
-    value = element.value if element is not None else None
-    return _parse_uid(value.decode("latin-1") if isinstance(value, bytes) else value or "")
+def _read_file_meta(stream: BytesIO) -> _FileMeta:
+    """Read up to the dataset. `read_partial` would add a tenth to a study's time."""
+    read_preamble(stream, force=True)
+    elements = data_element_generator(stream, False, True, lambda tag, *_: tag >> 16 != 2)
+    values = {int(element.tag): element.value for element in elements}
+    syntax, offset = _parse_uid(values.get(_TRANSFER_SYNTAX_TAG)), stream.tell()
+    if syntax.is_transfer_syntax and not syntax.is_deflated and stream.read(2) != _COMMAND_GROUP:
+        stream.seek(offset)
+        encoding = syntax.is_implicit_VR, syntax.is_little_endian
+        return _FileMeta(_parse_uid(values.get(_SOP_CLASS_TAG)), syntax, encoding)
+
+    stream.seek(0)
+    return _FileMeta.from_dataset(read_partial(stream, stop_when=lambda *_: True, force=True))
 
 
 @lru_cache(maxsize=64)
-def _parse_uid(text: str) -> uid.UID:
-    return uid.UID(text.rstrip("\0 "))
+def _parse_uid(value: bytes | None) -> uid.UID:
+    return uid.UID((value or b"").rstrip(b"\0 ").decode("latin-1"))
 
 
 def _locate_pixel_data(
