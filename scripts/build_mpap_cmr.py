@@ -13,6 +13,7 @@ import pandas as pd
 
 from barocard import Card, RegScore, Schema, validate
 from barocard_scoring.models.flag import Flag
+from barocard_training.fitting.bands import set_band_risks
 
 BUNDLED_DIRECTORY = Path(__file__).parents[1] / "scoring/barocard_scoring/models/bundled/mpap-cmr"
 
@@ -110,11 +111,8 @@ def fit_card(table: pd.DataFrame) -> Card:
 
 def add_band_risks(card: Card, band_figures: pd.DataFrame) -> Card:
     """Replace the fitted risk curve by the risk that was observed in each band."""
-    bands = [
-        band.model_copy(update={"risk": round(band_figures["observed"][band.name], 2)})
-        for band in card.bands
-    ]
-    return card.model_copy(update={"risk": None, "bands": bands, "population": POPULATION})
+    card = set_band_risks(card, band_figures["observed"])
+    return card.model_copy(update={"population": POPULATION})
 
 
 def main() -> None:

@@ -154,6 +154,8 @@ def format_metrics(model: Model) -> Iterator[str]:
 
     if metrics.keys() >= _FLAG_METRIC_NAMES:
         yield _format_flag_metrics(provenance)
+    if provenance.has_uninformative_flag:
+        yield _format_uninformative_flag(model)
     if metrics.get("events_per_candidate", inf) < MIN_EVENTS_PER_CANDIDATE:
         yield format_event_shortage(metrics["events_per_candidate"])
     yield from _format_update_comparison(provenance)
@@ -216,6 +218,16 @@ def _format_flag_metrics(provenance: Provenance) -> str:
     if null_accuracy := metrics.get("accuracy_of_one_answer"):
         proportions += f", against {null_accuracy:.1%} for always predicting the majority class"
     return f"The flag, on {metrics['cases']:,.0f} cases: {proportions}."
+
+
+def _format_uninformative_flag(model: Model) -> str:
+    metrics = model.provenance.metrics
+    advice = "Use the bands instead." if model.bands else "Do not rely on it."
+    return (
+        f"The flag separates almost no one: it is raised for {metrics['sensitivity']:.0%} of the "
+        f"patients with the condition, and for {1 - metrics['specificity']:.0%} of those without. "
+        f"{advice}"
+    )
 
 
 def _format_optimality_gap(gap: float) -> str:

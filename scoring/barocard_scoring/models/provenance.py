@@ -5,6 +5,8 @@ from pydantic import Field, JsonValue, StrictBool
 from barocard_scoring.schema.columns import Column
 from barocard_scoring.utils.frozen_model import FrozenModel, Number
 
+MIN_SAME_FLAG_FRACTION = 0.8
+
 
 class Provenance(FrozenModel):
     """How a model was trained. It has no patient row and no timestamp, so it is reproducible."""
@@ -42,3 +44,14 @@ class Provenance(FrozenModel):
     def is_trained(self) -> bool:
         """Whether barocard fitted the model to a table. A card that was typed in is not trained."""
         return self.data_sha256 is not None
+
+    @property
+    def has_uninformative_flag(self) -> bool:
+        """Whether the flag gave nearly all rows one answer, both with the condition and without.
+
+        The flag of a rare condition is seldom raised, yet informative if it detects the cases.
+        """
+        if not self.metrics.keys() >= {"sensitivity", "specificity"}:
+            return False
+        rates = self.metrics["sensitivity"], 1 - self.metrics["specificity"]
+        return max(min(rates), 1 - max(rates)) >= MIN_SAME_FLAG_FRACTION

@@ -21,6 +21,7 @@ from barocard_training.data.binning import compute_quantile_cuts
 from barocard_training.data.cohort import Cohort, get_target_column
 from barocard_training.data.diagnostics import warn_training
 from barocard_training.data.leakage import find_leaks
+from barocard_training.fitting.bands import add_risk_bands
 from barocard_training.fitting.calibration import fit_risk
 from barocard_training.fitting.cutoff import fit_cutoff, include_likely_scores, select_threshold
 from barocard_training.fitting.intervals import CalibrationData, fit_card_interval, fit_interval
@@ -119,6 +120,8 @@ def attach_provenance[M: Model](
 ) -> M:
     """Return a calibrated model with its metrics, provenance and training histograms.
 
+    A card whose flag separates almost no one also gains bands of risk, unless it has bands.
+
     Parameters
     ----------
     model : Model
@@ -177,6 +180,8 @@ def attach_provenance[M: Model](
         synthetic=cohort.schema.synthetic,
         **provenance_fields,
     )
+    if provenance.has_uninformative_flag and isinstance(model, Card) and not model.bands:
+        model = add_risk_bands(model, validation)
     histograms = [_build_histogram(model, model.target_feature, target_values)]
     for feature, values in zip(cohort.features, cohort.values, strict=True):
         if feature.name in model_names:

@@ -10,7 +10,6 @@ import pandas as pd
 from barocard_scoring.errors import ModelError
 from barocard_scoring.models.base import Model
 from barocard_scoring.models.card import Card
-from barocard_scoring.models.risk import find_band_indices
 from barocard_scoring.models.terms import SlopeTerm
 from barocard_scoring.schema.columns import Schema
 from barocard_scoring.schema.parsing import FloatArray
@@ -21,6 +20,7 @@ from barocard_training.data.labeled_rows import get_target_kind, rename_time_col
 from barocard_training.data.preparation import CohortRequirements, prepare_cohort
 from barocard_training.data.training_input import TrainingInput
 from barocard_training.evaluation.distributions import is_training_table
+from barocard_training.fitting.bands import compute_band_risks, set_band_risks
 from barocard_training.fitting.finalize import attach_provenance
 from barocard_training.methods import get_method, get_retraining_settings
 from barocard_training.numerics.rounding import round_significant
@@ -31,7 +31,6 @@ from barocard_training.refit.logistic import LogisticRefitter
 from barocard_training.refit.prognosis import PrognosticRefitter
 
 UPDATE_CHOICES = ("auto", *LEVELS)
-MIN_BAND_ROWS = 20  # with fewer, a band has no risk of its own, and the card has a risk curve
 REFITTER_CLASSES: dict[str, type[Refitter]] = {
     "identity": LinearRefitter,
     "logistic": LogisticRefitter,
@@ -173,19 +172,13 @@ def _carry_bands(original: Card, result: RefitResult, update: Update) -> Card:
         or (update.level == "points" and not card.link_function.estimates_target)
     ):
         return card
-    totals = result.validation.estimates
-    indices = find_band_indices(bands, totals, totals)
-    counts = np.bincount(indices, minlength=len(bands))
-    if bands[0].risk is None or not card.flag or counts.min() < MIN_BAND_ROWS:
-        return card.model_copy(
-            update={"bands": [band.model_copy(update={"risk": None}) for band in bands]}
-        )
-    risks = np.bincount(indices, card.flag.evaluate_condition(result.validation.cohort.y)) / counts
-    bands = tuple(
-        band.model_copy(update={"risk": round(risk, 2)})
-        for band, risk in zip(bands, risks.tolist(), strict=True)
+    if original.flag and card.flag and original.flag.is_greater_than != card.flag.is_greater_than:
+        return card  # names such as "high risk" would be reversed
+    risks = None if bands[0].risk is None else compute_band_risks(card, bands, result.validation)
+    card = card.model_copy(
+        update={"bands": [band.model_copy(update={"risk": None}) for band in bands]}
     )
-    return card.model_copy(update={"bands": bands, "risk": None})
+    return card if risks is None else set_band_risks(card, risks)
 
 
 def _find_refit_warnings(
