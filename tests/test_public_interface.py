@@ -23,14 +23,15 @@ COMMAND_OPTIONS = {
     "--ignore --schema --rules --bins --solver --time-limit --l2 --loss --require --rising "
     "--falling --step --alternatives --positive --max-points --max-order --gamma --n-bins --image "
     "--size --form --epochs --pretrain --no-pretrain --weights --field-of-view --review --seed "
+    "--no-slopes --cuts --time --horizon --censored "
     f"--overwrite --registry --json {GROUP_OPTIONS} {TABLE_OPTIONS}",
     "refit": "--out --target --update --flag --sensitivity --cutoff --step --schema --seed "
     f"--overwrite --registry --json {GROUP_OPTIONS} {TABLE_OPTIONS}",
     "predict": f"--out --registry {TABLE_OPTIONS}",
     "show": "--format --registry --json",
     "evaluate": f"--target --by --against --seed --registry --json {GROUP_OPTIONS} {TABLE_OPTIONS}",
-    "validate": "--site --target --by --ignore --schema --resamples --jobs --seed --registry "
-    f"--json {GROUP_OPTIONS} {TABLE_OPTIONS}",
+    "validate": "--site --against --target --by --ignore --schema --resamples --jobs --seed "
+    f"--registry --json {GROUP_OPTIONS} {TABLE_OPTIONS}",
     "compare": "--target --method --rules --flag --ignore --schema --folds --seed --json "
     f"{GROUP_OPTIONS} {TABLE_OPTIONS}",
     "report": "--out --table --validate --site --against --target --by --ignore --schema "
@@ -45,6 +46,7 @@ COMMAND_OPTIONS = {
     "history": "--registry --json",
     "diff": f"--table --registry --json {TABLE_OPTIONS}",
     "serve": "--host --port --workers --registry",
+    "export": "--format --out --dialect --table --registry",
     "example": "--patients --seed --overwrite",
     "log keygen": "",
     "log export": "--identity --out --from --to --log --id --checksum --allow-gaps",
@@ -115,10 +117,11 @@ PARAMETERS = {
 
 EXPORTS = {
     "barocard": "BarocardError Card IntervalCodedScore RegScore Registry RiskScore Schema "
-    "TIPRegressor TrainingWarning compare differ evaluate load refit report validate",
+    "TIPRegressor TrainingWarning compare differ evaluate load refit report validate "
+    "OrdinalScore SurvivalScore TIPClassifier export read_table train",
     "barocard.plots": "agreement bland_altman calibration error_by_rules mean_weights roc "
     "subgroups training_curves decision_curve estimate_calibration feature_selection "
-    "prediction_stability sites",
+    "prediction_stability sites incidence nomogram",
 }
 
 PREDICTION_COLUMNS = "estimate low high range_low range_high flag probability warnings error"

@@ -113,7 +113,7 @@ def test_make_cohort_declared_measurement_is_not_group():
     assert make_cohort(X.assign(lv_id=PATIENTS), Y, None, schema).group is None
 
 
-def test_make_cohort_bookkeeping_column_is_not_feature():
+def test_make_cohort_metadata_column_is_not_feature():
     cohort = build_cohort(X.assign(barocard_estimate=Y + X.noise))
     assert [feature.name for feature in cohort.features] == list(X)
 

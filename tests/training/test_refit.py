@@ -199,11 +199,11 @@ def test_refit_shifted_target_moves_only_baseline(mpap):
     assert card.baseline == pytest.approx(mpap.baseline + 7 + noise.mean(), abs=0.01)
 
 
-def test_refit_prints_untouched_and_update_errors(mpap):
+def test_refit_prints_unchanged_and_update_errors(mpap):
     table, noise = make_mpap_table(200)
     card = refit(mpap, table.assign(mpap=mpap.predict(table).estimate + 7 + noise))
-    untouched_rmse = np.sqrt(np.mean((7 + noise) ** 2))
-    assert f"by update: untouched {untouched_rmse:.4g}, intercept" in " ".join(str(card).split())
+    unchanged_rmse = np.sqrt(np.mean((7 + noise) ** 2))
+    assert f"by update: unchanged {unchanged_rmse:.4g}, intercept" in " ".join(str(card).split())
 
 
 def test_refit_six_events_moves_at_most_the_intercept(cases_directory):

@@ -15,7 +15,7 @@ from barocard_scoring.utils.number_text import format_number, format_signed, to_
 
 MIN_EVENTS_PER_CANDIDATE = 10
 
-_UPDATE_LABELS = ("untouched", "intercept", "slope", "points")
+_UPDATE_LABELS = ("unchanged", "intercept", "slope", "points")
 _FLAG_METRIC_NAMES = {"cases", "sensitivity", "specificity"}
 
 
@@ -172,7 +172,7 @@ def format_event_shortage(events_per_candidate: float) -> str:
 
 
 def _format_update_comparison(provenance: Provenance) -> Iterator[str]:
-    """Yield the error of each level of a refit, beside that of the untouched card."""
+    """Yield the error of each level of a refit, beside that of the unchanged card."""
     for name, label in (("rmse", "Root mean squared error"), ("brier", "Brier score")):
         if errors := provenance.curves.get(f"{name}_by_update"):
             comparison = ", ".join(

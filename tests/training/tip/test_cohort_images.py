@@ -207,8 +207,10 @@ def test_fit_too_many_rejected_images_raises(fit_without_training, rejected_coun
         fit_without_training(dict.fromkeys(range(rejected_count), "missing.png"))
 
 
-def test_fit_outlier_image_is_listed_as_doubtful(fit_without_training, noise_path):
-    with pytest.warns(TrainingWarning, match="doubtful, and are used: in row 7, the image is very"):
+def test_fit_outlier_image_is_listed_with_warning(fit_without_training, noise_path):
+    with pytest.warns(
+        TrainingWarning, match="have warnings, and are used: in row 7, the image is very"
+    ):
         fit_without_training({7: noise_path})
 
 
@@ -218,7 +220,7 @@ def review_page(fit_without_training, noise_path, tmp_path):
     return (tmp_path / "review.html").read_text()
 
 
-def test_review_lists_rejected_then_doubtful_then_fifty_others(review_page):
+def test_review_lists_rejected_then_warned_then_fifty_others(review_page):
     rows = re.findall(r"<h3>Row (\d+)", review_page)
     assert rows[:2] == ["3", "7"]
     assert len(set(rows[2:]) - {"3", "7"}) == 50

@@ -183,12 +183,12 @@ def group_identical_rows(columns: Sequence[FloatArray]) -> NDArray[np.intp] | No
     return groups
 
 
-def _is_bookkeeping(name: str) -> bool:
+def _is_metadata_column(name: str) -> bool:
     return name.lower().startswith(LOG_COLUMN_PREFIX) or is_row_index_name(name)
 
 
 def _may_be_identifier(name: str, dtype: Any) -> bool:
-    if dtype.kind in "bmM" or _is_bookkeeping(name):
+    if dtype.kind in "bmM" or _is_metadata_column(name):
         return False
     return dtype.kind == "O" or is_identifier_name(name)
 
@@ -233,7 +233,7 @@ def _find_numeric_identifier(table: pd.DataFrame, excluded: NameIndex) -> list[p
         cells
         for name, cells in numeric_table.items()
         if cells.dtype.kind in "iu"
-        and not (excluded.find(str(name)) or _is_bookkeeping(str(name)))
+        and not (excluded.find(str(name)) or _is_metadata_column(str(name)))
         and cells.nunique() >= MAX_GROUP_FRACTION * len(cells)
     ]
     for cells in sorted(integer_columns, key=pd.Series.nunique, reverse=True):

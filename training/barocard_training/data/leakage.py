@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from barocard_scoring.models.flag import Flag
 from barocard_scoring.schema.columns import Feature
 from barocard_scoring.schema.parsing import FloatArray
-from barocard_training.statistics.events import compute_auc
+from barocard_training.statistics.events import Events, compute_auc
 
 SUSPECT_R2 = 0.85
 DECISIVE_R2 = 0.99
@@ -123,5 +123,6 @@ def _compute_binned_auc(bins: NDArray[np.intp], cases: NDArray[np.bool_]) -> flo
 
 
 def _compute_rank_auc(ranks: FloatArray, cases: NDArray[np.bool_]) -> float:
-    """Return the Mann-Whitney AUC in the better direction."""
-    return float(0.5 + abs(ranks[cases].mean() - ranks[~cases].mean()) / len(ranks))
+    """Return the AUC in the better direction."""
+    auc = float(compute_auc(*Events.from_mask(cases).count_by_score(ranks)[1]))
+    return max(auc, 1 - auc)

@@ -79,7 +79,7 @@ class CohortImages:
             return
         messages = [(row, text) for row, image in warned.items() for text in image.warnings]
         warn_training(
-            f"{len(warned):,} of {len(self.results):,} images are doubtful, and are used: "
+            f"{len(warned):,} of {len(self.results):,} images have warnings, and are used: "
             f"{_format_row_messages(self.column, messages)}. To see them, name a file for `review`"
         )
 

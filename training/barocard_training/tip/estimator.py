@@ -117,7 +117,7 @@ class TIPRegressor(RegressorMixin, _TIPEstimator):  # type: ignore[misc]
         A directory from which an interrupted fit resumes. Fits that differ only in their head
         share their pre-training through it. It also caches the preprocessed cines.
     review : str or Path, default=None
-        An HTML file to write before training, with the rejected and doubtful images and a sample
+        An HTML file to write before training, with the rejected images, the warnings and a sample
         of the others.
     flag : str, default=None
         A condition on the target, such as "ph > 20", that each prediction reports.

@@ -15,7 +15,7 @@ from barocard_scoring.rendering.html import create_environment
 from barocard_scoring.utils.atomic_io import open_atomic
 from barocard_training.tip.cohort_images import CohortImages, sample_evenly
 
-MAX_WARNED_IMAGES = 500  # about 20 MB; further doubtful rows are listed without their frames
+MAX_WARNED_IMAGES = 500  # about 20 MB; further warned rows are listed without their frames
 PAGE_HEADER = "<!doctype html>\n<!-- barocard cohort review -->\n"
 
 
@@ -46,7 +46,7 @@ def check_review_path(path: Path) -> None:
 
 
 def write_review(images: CohortImages, path: Path) -> None:
-    """Show the rejected rows, the doubtful rows and a sample of the others. No path is shown."""
+    """Show the rejected rows, the warned rows and a sample of the others. No path is shown."""
     accepted = images.accepted
     get_row_number = images.column.get_row_number
     warned_rows = [row for row, image in accepted.items() if image.warnings]

@@ -10,7 +10,7 @@ from barocard_service.asgi.responses import HTTPError
 UCUM_SYSTEM = "http://unitsofmeasure.org"
 
 _BIRTH_SEX_URL = "http://hl7.org/fhir/us/core/StructureDefinition/us-core-birthsex"
-# From the most doubtful to the most certain.
+# From the least certain to the most certain.
 _VERIFICATION_STATUSES = (
     "entered-in-error",
     "refuted",

@@ -25,7 +25,7 @@ TOPICS = {
     "4": "Objectives",
     "5a": "Data sources, and how representative they are",
     "5b": "Dates of the data",
-    "6a": "Setting and centres",
+    "6a": "Setting and centers",
     "6b": "Eligibility",
     "6c": "Treatments received",
     "7": "Data preparation",
