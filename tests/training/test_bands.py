@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from barocard import RegScore, RiskScore, refit, validate
+from barocard import RegScore, RiskScore, refit, report, validate
 
 WARNING = "The flag separates almost no one"
 NAMES = ["lower risk", "intermediate risk", "higher risk"]
@@ -84,3 +84,8 @@ def test_validate_measures_added_bands():
     table = make_table(600)
     figures = validate(fit_card(table, flag=">30"), table).nested.band_figures
     assert figures.observed["higher risk"] > figures.observed["lower risk"]
+
+
+def test_report_repeats_caution_about_flag():
+    page = report(fit_card(make_table(600), flag=">30"))
+    assert "the flag separated almost no one" in page

@@ -169,6 +169,7 @@ def _build_summary(contents: ReportContents) -> ReportSection | None:
         paired_tables = []
     else:
         return None
+    sentences += notes.describe_uninformative_flag(model)
     title = f"Results to cite: {source}"
     table = tables.build_metric_table(outcome, figures, outcome.cited_metrics, title)
     return ReportSection(model.title, sentences, [table, *paired_tables])

@@ -120,6 +120,13 @@ def describe_undecided_flags(result: Evaluation) -> Iterator[str]:
         )
 
 
+def describe_uninformative_flag(model: Model) -> Iterator[str]:
+    """Repeat the printed card's caution about its flag, without the metrics of training."""
+    provenance = model.provenance
+    if provenance.has_uninformative_flag and provenance.fingerprint == model.fingerprint:
+        yield "In training, the flag separated almost no one: it gave most patients one answer."
+
+
 def describe_precision(result: Evaluation) -> Iterator[str]:
     """Warn if there are too few patients or events."""
     row_count, event_count = result.rows["used"], result.event_count
