@@ -212,10 +212,10 @@ class Messages(Output):
     def to_columns(self, name: str) -> Mapping[str, TableColumn]:
         """Join each record's messages, once for each distinct combination."""
         indices = np.full(self.codes.shape[1], -1)
-        if not self.codes.any():
+        if self.codes.max(initial=0) == 0:
             return {name: Labels([], indices)}
 
-        records = np.flatnonzero(self.codes.max(axis=0))
+        records = np.flatnonzero(self.codes.max(axis=0) > 0)  # a rejected record has the code -1
         codes = self.codes[:, records]
         distinct = find_distinct_records(codes, [codes])
         combinations = Messages(self.texts, codes[:, distinct.example_indices]).to_list()
