@@ -11,7 +11,7 @@ LOCK := $(BIN)/uv pip compile --quiet --no-header --no-annotate --constraints co
 
 export BENTOML_DO_NOT_TRACK := true
 
-.PHONY: help install run demo test lint format schemas lock bento bento-gpu bench
+.PHONY: help install run demo test test-fast lint format schemas lock bento bento-gpu bench
 .DEFAULT_GOAL := help
 
 help: ## List the targets
@@ -28,6 +28,9 @@ demo: .venv/installed-tip ## Train PLR on a synthetic cohort in .demo, serve it,
 # Two processes with one thread each: more threads would only compete for the same cores.
 test: .venv/installed-dev ## Install, and run the tests (options go in ARGS)
 	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+
+test-fast: ## Only the quick tests, which need no outside program or data
+	$(MAKE) test ARGS="-m 'not slow' $(ARGS)"
 
 lint: .venv/installed-dev ## Check style, types and the direction of imports
 	$(BIN)/ruff check

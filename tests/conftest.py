@@ -15,6 +15,15 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    """A test that needs the real data or MinIO is not in the fast tier."""
+    for item in items:
+        parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
+        uses_s3 = any(isinstance(value, str) and value == "s3" for value in parameters)
+        if uses_s3 or {"data", "minio"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def isolated_environment(tmp_path_factory):
     """No test touches the user's own registry, keys, buckets or Bentos."""

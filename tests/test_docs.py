@@ -53,10 +53,10 @@ def test_readme_examples_run_in_order(tmp_path, monkeypatch):
     for page in ("README.md", "docs/registry.md"):
         for script in extract_examples(page, "python"):
             assert "baseline" in run_python(script)
-    for page in ("docs/training.md", "docs/scoring.md"):
+    for page, expected_word in (("docs/training.md", "baseline"), ("docs/scoring.md", "estimate")):
         for script in extract_examples(page, "sh"):
             run_shell(script)
-        assert "baseline" in run_python(extract_examples(page, "python")[0])
+        assert expected_word in run_python(extract_examples(page, "python")[0])
     assert "random forest" in run_python(extract_examples("docs/evaluation.md", "python")[0])
 
 

@@ -33,7 +33,7 @@ def test_compare_lists_baselines():
 def test_report_with_table_embeds_plots(tmp_path):
     run_cli("report", "card", "--table", "clinic.csv", "--out", "report.html")
 
-    assert (tmp_path / "report.html").read_text("utf-8").count("<img") == 8
+    assert (tmp_path / "report.html").read_text("utf-8").count("<img") == 9
 
 
 @pytest.mark.usefixtures("card")
