@@ -15,6 +15,8 @@ from support.cli import BIN, ROOT, run_process
 from support.docs import extract_examples, run_shell
 from support.server import find_free_port, run_server_command, wait_until
 
+pytestmark = pytest.mark.slow
+
 
 def run_python(script):
     return subprocess.check_output([sys.executable, "-c", script], encoding="utf-8")

@@ -11,6 +11,8 @@ from support.cards import sum_decimals
 from support.cli import BIN, run_cli
 from support.server import run_server_command
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("rules", [5, 20])
 def test_nhanes_estimates_match_across_interfaces(tables, tmp_path, monkeypatch, rules):

@@ -44,6 +44,8 @@ from support.images import (
 )
 from support.table_files import make_workbook
 
+pytestmark = pytest.mark.slow
+
 ROUND_COUNT = int(os.environ.get("FUZZ_ROUNDS", 300))
 MAX_CPU_SECONDS = 10
 MAX_MEMORY_GROWTH_KIB = 1000 * 1024

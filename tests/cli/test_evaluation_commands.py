@@ -5,6 +5,8 @@ import pytest
 from barocard import RegScore, evaluate
 from support.cli import run_cli
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def card(clinic):

@@ -7,6 +7,8 @@ import pytest
 from support.cards import FIELDS
 from support.cli import run_cli
 
+pytestmark = pytest.mark.slow
+
 HEADER = ",".join(FIELDS)
 
 

@@ -8,6 +8,8 @@ from support.cards import make_synthetic_clinic
 from support.cli import run_cli
 from support.registry import promote_cards
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def registry(working_directory, monkeypatch):

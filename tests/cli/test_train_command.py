@@ -7,7 +7,7 @@ from barocard import IntervalCodedScore, RegScore, load
 from support.cards import FIELDS
 from support.cli import run_cli
 
-pytestmark = pytest.mark.usefixtures("clinic")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("clinic")]
 
 
 def run_train(*options, table="clinic.csv", status=0):

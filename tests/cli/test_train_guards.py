@@ -7,6 +7,8 @@ import barocard
 from support.cards import make_synthetic_clinic
 from support.cli import run_cli
 
+pytestmark = pytest.mark.slow
+
 
 def test_train_leak_stops_and_writes_nothing(cases_directory, tmp_path):
     arguments = ["--target", "death", "--method", "ics", "--out", tmp_path / "card"]

@@ -10,6 +10,8 @@ import yaml
 
 from support.cli import ROOT, find_executable
 
+pytestmark = pytest.mark.slow
+
 RULES = yaml.safe_load((ROOT / "k8s/monitoring/alerts.yaml").read_text())["spec"]
 MODEL_LABELS = 'model="m", version="1"'
 MODEL_INFO = f"model_info{{{MODEL_LABELS}}}"

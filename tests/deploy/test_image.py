@@ -11,6 +11,8 @@ from packaging.utils import canonicalize_name
 
 from support.cli import BIN, ROOT
 
+pytestmark = pytest.mark.slow
+
 LOCKS = ["requirements/serving.txt", "requirements/serving-gpu.txt", "requirements/training.txt"]
 
 

@@ -14,6 +14,8 @@ from support.docs import extract_examples
 from support.prediction_log import LogFixture, name_outcomes, run_in_process
 from support.server import find_free_port, wait_until
 
+pytestmark = pytest.mark.slow
+
 KUSTOMIZATIONS = sorted(path.parent for path in ROOT.glob("k8s/*/kustomization.yaml"))
 
 

@@ -16,6 +16,8 @@ from support.images import (
 )
 from support.study_requests import get_prediction, post_study, predict_upload
 
+pytestmark = pytest.mark.slow
+
 SEX = Feature(name="sex", type="category", levels=["Female", "Male", "Other"])
 AGE = Feature(name="age", type="number", unit="years")
 AGE_IN_MONTHS = Feature(name="age", type="number", unit="months")

@@ -41,6 +41,8 @@ from support.study_requests import (
     replace_body,
 )
 
+pytestmark = pytest.mark.slow
+
 SHORT_AXIS_SERIES = range(7001, 12002)
 
 

@@ -31,6 +31,8 @@ from support.hospital import IMAGE_RECORD, MARKER, PATIENT_ID, PHANTOM_UID, PLAI
 from support.random_cards import LEVELS, VALID_NUMBERS, generate_card
 from support.server import run_server, wait_until
 
+pytestmark = pytest.mark.slow
+
 FHIR_JSON = "application/fhir+json"
 OLD_IDENTIFIER = {"value": PATIENT_ID, "use": "old"}
 INSURANCE_IDENTIFIER = {"system": "urn:example:insurance", "value": PATIENT_ID}

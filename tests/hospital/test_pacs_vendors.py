@@ -20,6 +20,8 @@ from support.study_requests import (
     replace_body,
 )
 
+pytestmark = pytest.mark.slow
+
 ENHANCED_STUDY_UID = "1.2.40"
 PER_FRAME_KEY, SHARED_KEY = "52009230", "52009229"
 BULK_DATA = {"vr": "SQ", "BulkDataURI": "http://127.0.0.1:1/never-requested"}

@@ -24,6 +24,8 @@ from support.images import (
 )
 from support.pacs import PacsResponse
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def pacs_url(pacs, monkeypatch):

@@ -18,6 +18,8 @@ from support.cards import (
 )
 from support.server import sum_metric, wait_until
 
+pytestmark = pytest.mark.slow
+
 FLAG_TEXTS = {True: "Flagged: above 25 mmHg", False: "Not flagged", None: "Flag undecided"}
 MARKUP_LEVELS = ["<b>x</b>", "=1+1", '"><img src=x onerror=alert(1)>']
 

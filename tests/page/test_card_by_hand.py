@@ -8,6 +8,8 @@ import pytest
 
 from support.cards import make_card, make_numeric_feature, make_step_term
 
+pytestmark = pytest.mark.slow
+
 # The label of each bin on the printed card, by a value in that bin.
 BIN_LABELS = {0: "< 1", 1: "≥ 1"}
 

@@ -11,6 +11,8 @@ from support.browser import assert_accessible, print_pages
 from support.cards import make_format_3_card, make_numeric_feature, make_step_term
 from support.random_cards import generate_card, generate_table
 
+pytestmark = pytest.mark.slow
+
 POPULATION = "patients referred for catheterization"
 
 

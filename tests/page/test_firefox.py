@@ -9,6 +9,8 @@ from support.cards import POSITIVE_RECORD
 from support.firefox import ENTER, run_firefox
 from support.server import API_KEY, wait_until
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def firefox(tmp_path_factory):

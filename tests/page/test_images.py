@@ -13,6 +13,8 @@ from support.cli import ROOT
 from support.networks import make_brightness_classifier
 from support.server import wait_until
 
+pytestmark = pytest.mark.slow
+
 
 def test_real_cine_shows_frames_that_can_be_changed(
     calculator, page, registry, data, stored_record

@@ -7,6 +7,8 @@ from support.browser import assert_accessible, print_pages
 from support.cards import make_card, make_numeric_feature, make_step_term
 from support.server import API_KEY
 
+pytestmark = pytest.mark.slow
+
 
 def make_version(baseline, unit="mg/dL"):
     """Make a card whose estimate for [1, 1] is `baseline` + 2, flagged above 25."""

@@ -8,6 +8,8 @@ from barocard import report
 from support.browser import assert_accessible, print_pages
 from support.cards import POSITIVE_RECORD, make_card, make_numeric_feature, make_step_term
 
+pytestmark = pytest.mark.slow
+
 PIXELS_PER_MM = 96 / 25.4
 PAPERS = ["A4", "Letter"]
 
@@ -95,6 +97,6 @@ def test_report_shows_all_plots(page, registry, example):
     page.set_content(report(registry.load("regscore"), pd.read_csv(example / "cohort.csv")))
 
     assert (
-        page.evaluate("[...document.images].map((image) => image.naturalWidth > 0)") == [True] * 8
+        page.evaluate("[...document.images].map((image) => image.naturalWidth > 0)") == [True] * 9
     )
     assert_accessible(page)

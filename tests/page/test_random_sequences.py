@@ -10,6 +10,8 @@ from playwright.sync_api import expect
 
 from support.cards import make_card, make_numeric_feature, make_step_term
 
+pytestmark = pytest.mark.slow
+
 STEP_COUNT = 60
 
 # Records the screen after every event or DOM change that leaves a result on it.

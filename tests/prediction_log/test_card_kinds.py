@@ -14,6 +14,8 @@ from support.prediction_log import identify_outcomes, invoke, run_in_process
 from support.random_cards import generate_card, generate_table
 from support.server import sum_metric, wait_until
 
+pytestmark = pytest.mark.slow
+
 FLAG = {"name": "high", "comparator": ">", "threshold": 0.5, "cutoff": 1}
 AGE_TERM = make_step_term("age", [60], [0, 2])
 YOUNG_AND_OLD = [{"age": 30}] * 10 + [{"age": 70}] * 10

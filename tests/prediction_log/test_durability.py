@@ -20,6 +20,8 @@ from support.prediction_log import LogFixture, identify_outcomes, run_in_process
 from support.server import generate_load, run_server, sum_metric, wait_until
 from support.storage import mount_small_disk
 
+pytestmark = pytest.mark.slow
+
 
 class Load:
     """Clients that send without a pause, and the `prediction_id`s that they have received."""

@@ -24,6 +24,8 @@ from support.cards import POSITIVE_RECORD
 from support.cli import ROOT
 from support.prediction_log import LogFixture, identify_outcomes, name_outcomes, run_in_process
 
+pytestmark = pytest.mark.slow
+
 STORED_LOG = ROOT / "tests/stored/log-1"
 TRACE_ID = "4bf92f3577b34da6a3ce929d0e0e4736"
 PATIENT = POSITIVE_RECORD | {"id": "patient-73173", "vmi": 0.273173, "ward": "ward-73173"}

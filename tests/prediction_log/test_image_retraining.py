@@ -4,10 +4,13 @@ import json
 import shutil
 
 import pandas as pd
+import pytest
 
 from barocard import load
 from support.docs import extract_examples, run_shell
 from support.prediction_log import name_outcomes, run_in_process
+
+pytestmark = pytest.mark.slow
 
 MEASURED_COUNT = 56
 

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
+import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from barocard import Registry, RegScore
@@ -12,6 +13,8 @@ from support.cards import make_synthetic_clinic
 from support.cli import run_cli
 from support.prediction_log import LogFixture, name_outcomes
 from support.server import run_server, sum_metric, wait_until
+
+pytestmark = pytest.mark.slow
 
 MARKER = "73173173"  # stands for a patient value, which only the private key may reveal
 BATCH_SIZE = 25

@@ -8,6 +8,8 @@ from support.cards import POSITIVE_RECORD, make_card, make_numeric_feature, make
 from support.prediction_log import identify_outcomes, name_outcomes, run_in_process
 from support.server import sum_metric
 
+pytestmark = pytest.mark.slow
+
 OTHER_RECORD = POSITIVE_RECORD | {"vmi": 0.2}
 
 

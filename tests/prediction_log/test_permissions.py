@@ -13,6 +13,8 @@ from support.cli import ROOT, find_executable
 from support.prediction_log import LogFixture, identify_outcomes, invoke, run_in_process
 from support.storage import CREDENTIAL
 
+pytestmark = pytest.mark.slow
+
 
 def read_documented_actions(role):
     """Return the actions in the manual's row for `role`, by prefix."""

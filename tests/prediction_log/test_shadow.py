@@ -15,6 +15,8 @@ from support.prediction_log import run_in_process
 from support.server import sum_metric
 from support.stored import CINE, RECORDS
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def shadow_card(registry, name, mpap):

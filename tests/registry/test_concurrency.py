@@ -18,6 +18,8 @@ from support.registry import make_constant_card, promote_cards
 from support.server import wait_until
 from support.storage import Minio, mount_small_disk
 
+pytestmark = pytest.mark.slow
+
 PAGE_BYTES = 4096
 
 

@@ -14,6 +14,8 @@ from barocard_registry.object_store import ObjectStore
 from support.cli import run_cli
 from support.registry import make_constant_card, promote_cards
 
+pytestmark = pytest.mark.slow
+
 LAST_EVENT_KEY = "models/m/events/00000004.json"
 
 

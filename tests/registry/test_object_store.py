@@ -11,6 +11,8 @@ from barocard_registry.object_store import ObjectStore
 from barocard_scoring.utils.concurrency import map_in_threads
 from support.cli import run_cli
 
+pytestmark = pytest.mark.slow
+
 
 def test_create_repeated_with_same_content_succeeds(location):
     store = ObjectStore(location)

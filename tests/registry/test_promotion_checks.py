@@ -12,6 +12,8 @@ from support.cards import (
 )
 from support.registry import AGE, FLAG, make_age_card
 
+pytestmark = pytest.mark.slow
+
 # The expected message, and the arguments of make_age_card that cause it.
 BREAKING_CHANGES = {
     "requires a new field, weight": {"age": AGE | {"name": "weight"}},

@@ -14,6 +14,8 @@ from barocard_registry.object_store import ObjectStore
 from support.registry import promote_cards
 from support.storage import run_proxy
 
+pytestmark = pytest.mark.slow
+
 
 def raise_store_error(*_):
     raise StoreError("the store is unavailable")

@@ -36,6 +36,8 @@ from support.images import (
     to_zip_bytes,
 )
 
+pytestmark = pytest.mark.slow
+
 LOSSLESS_SYNTAXES = [
     uid.JPEGLosslessSV1,
     uid.JPEGLossless,

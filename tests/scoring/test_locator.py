@@ -28,6 +28,8 @@ from support.images import (
     preprocess_bytes,
 )
 
+pytestmark = pytest.mark.slow
+
 NETWORK = files("barocard_scoring.images") / "networks/locator-1.onnx"
 PHANTOM_PATH = Path(__file__).parents[1] / "stored/format-1/cine.nii.gz"
 SHORT_AXIS_CINE = LOCATOR_CINE.model_copy(update={"plane": (0.62, -0.67, -0.4)})

@@ -43,6 +43,8 @@ from support.images import (
     to_zip_bytes,
 )
 
+pytestmark = pytest.mark.slow
+
 SHORT_AXIS_CINE = CINE.model_copy(update={"plane": tuple(NORMAL.tolist())})
 LONG_AXIS_ORIENTATION = [0.8, 0.6, 0, -0.48, 0.64, 0.6]
 DEFLATED = uid.DeflatedExplicitVRLittleEndian

@@ -15,6 +15,8 @@ from support.server import (
     wait_until,
 )
 
+pytestmark = pytest.mark.slow
+
 OLD_KEY, NEW_KEY = f"{API_KEY}-old", f"{API_KEY}-new"
 METRICS_KEY, PREDICT_KEY, MPAP_KEY = (
     f"{API_KEY}-{name}" for name in ("metrics", "predict", "mpap")

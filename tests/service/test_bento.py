@@ -2,9 +2,13 @@ import os
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from support.cards import POSITIVE_RECORD
 from support.cli import BIN, ROOT
 from support.server import API_KEY, run_server_command
+
+pytestmark = pytest.mark.slow
 
 
 def test_built_bento_serves_packed_code_without_usage_reports(tmp_path):

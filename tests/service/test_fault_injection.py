@@ -6,6 +6,7 @@ import json
 import signal
 import subprocess
 import sys
+import threading
 import tracemalloc
 
 import psutil
@@ -56,10 +57,10 @@ def count_dropped_audit_lines():
 
 
 def test_predict_crash_leaks_no_value(post_in_process, monkeypatch, caplog):
-    def crash(_, values):
+    def crash(_, values, *arguments):
         raise ZeroDivisionError(f"while scoring {values.tolist()}")
 
-    monkeypatch.setattr(Card, "score", crash)
+    monkeypatch.setattr(Card, "compute_outputs", crash)
     response = post_in_process(json={"records": [POSITIVE_RECORD | {"vmi": 1.73173}]})
     assert response.status_code == 500
     assert response.headers["content-type"] == "application/problem+json"
@@ -120,8 +121,19 @@ def test_model_cache_over_budget_evicts_least_recently_used(mpap_registry, mpap)
 def test_model_cache_full_queue_rejects_load(mpap_registry, monkeypatch):
     monkeypatch.setattr(model_cache, "MAX_QUEUE_SIZE", 2)
     cache = make_model_cache(mpap_registry, 2**22, [])
-    *admitted, rejected = gather(
-        lambda: map(cache.get_or_load, [Reference("mpap", 1)] * 3, [CLIENT] * 3, strict=True)
+    has_queued, sync_model = threading.Event(), cache.poller.sync_model
+    monkeypatch.setattr(
+        cache.poller, "sync_model", lambda name: has_queued.wait(30) and sync_model(name)
+    )
+
+    async def finish_queueing():  # a load that ended at once would leave the queue empty
+        has_queued.set()
+
+    *admitted, rejected, _ = gather(
+        lambda: [
+            *(cache.get_or_load(Reference("mpap", 1), CLIENT) for _ in range(3)),
+            finish_queueing(),
+        ]
     )
     assert list(map(type, admitted)) == [CardPredictor, CardPredictor]
     assert rejected.cause == "overloaded"

@@ -13,6 +13,8 @@ from support.cards import POSITIVE_RECORD
 from support.server import generate_load, run_server, sum_metric, wait_until
 from support.stored import CINE, STORED
 
+pytestmark = pytest.mark.slow
+
 TABLE = pd.read_csv(STORED / "records.csv")[:1].assign(image=str(STORED / "cine.nii.gz"))
 UPLOAD = {
     "data": {"record": json.dumps(json.loads(TABLE.to_json(orient="records"))[0])},

@@ -30,6 +30,8 @@ from support.server import (
     wait_until,
 )
 
+pytestmark = pytest.mark.slow
+
 PREDICT = "/v1/models/mpap/predict"
 INFER = "/v2/models/mpap/infer"
 JSON_HEADERS = {"content-type": "application/json"}

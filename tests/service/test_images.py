@@ -13,6 +13,8 @@ from support.cli import ROOT, run_cli
 from support.images import make_nifti, make_series, to_dicom_bytes, to_zip_bytes
 from support.server import find_free_port, open_socket, run_server, wait_for_audit_line
 
+pytestmark = pytest.mark.slow
+
 STORED = ROOT / "tests/stored/format-1"
 RECORDS = json.loads(pd.read_csv(STORED / "records.csv").to_json(orient="records"))
 CINE = (STORED / "cine.nii.gz").read_bytes()

@@ -13,6 +13,8 @@ from barocard_service.settings import ServiceSettings
 from support.cli import ROOT
 from support.server import run_server, sum_metric, wait_until
 
+pytestmark = pytest.mark.slow
+
 MIB = 2**20
 CINE = (ROOT / "tests/stored/format-1/cine.nii.gz").read_bytes()
 MAX_GROWTH_MIB = 100

@@ -6,6 +6,8 @@ from barocard import Registry, load
 from support.cards import POSITIVE_RECORD
 from support.server import run_server, sum_metric, wait_for_value_metrics
 
+pytestmark = pytest.mark.slow
+
 OUTCOMES = "/v1/models/mpap/outcomes"
 
 

@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import psutil
+import pytest
 
 from support.cards import POSITIVE_RECORD
 from support.cli import ROOT
@@ -17,6 +18,8 @@ from support.server import (
     sum_metric,
     wait_until,
 )
+
+pytestmark = pytest.mark.slow
 
 PREDICT = "/v1/models/mpap/predict"
 

@@ -6,9 +6,12 @@
 import subprocess
 import sys
 
+import pytest
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from barocard_service.asgi.protocol import LimitedHttpProtocol
+
+pytestmark = pytest.mark.slow
 
 
 def run_python(script, **variables):

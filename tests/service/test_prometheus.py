@@ -16,6 +16,8 @@ from support.cards import make_synthetic_clinic
 from support.cli import ROOT, find_executable, run_process
 from support.server import API_KEY, find_free_port, read_audit_lines, run_server, wait_until
 
+pytestmark = pytest.mark.slow
+
 VISIT_COUNT = 120
 RECORDS_PER_VISIT = 25
 PANELS = json.loads((ROOT / "k8s/monitoring/dashboard.json").read_text())["panels"]

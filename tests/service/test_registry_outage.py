@@ -1,8 +1,12 @@
 """A server that starts while its store is down."""
 
+import pytest
+
 from barocard import Registry
 from support.cards import POSITIVE_RECORD
 from support.server import run_server, sum_metric, wait_until
+
+pytestmark = pytest.mark.slow
 
 
 def post_record(client):

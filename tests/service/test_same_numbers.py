@@ -22,6 +22,8 @@ from support.cli import ROOT
 from support.networks import make_brightness_classifier
 from support.random_cards import generate_card, generate_table
 
+pytestmark = pytest.mark.slow
+
 SEEDS = range(16)
 ROW_COUNT = 60
 REPEAT_COUNT = 4  # so that equal predictions share their JSON

@@ -10,6 +10,8 @@ import pytest
 from support.cards import POSITIVE_RECORD
 from support.server import API_KEY, open_socket, run_server, start_post, wait_until
 
+pytestmark = pytest.mark.slow
+
 MIB = 2**20
 STALLING_KEY = f"{API_KEY}-stalling"
 PREDICT, UPLOAD = "/v1/models/mpap/predict", "/v1/models/plr/predict"

@@ -6,6 +6,8 @@ import pytest
 
 from barocard import RegScore, RiskScore, refit, report, validate
 
+pytestmark = pytest.mark.slow
+
 WARNING = "The flag separates almost no one"
 NAMES = ["lower risk", "intermediate risk", "higher risk"]
 

@@ -11,6 +11,8 @@ from barocard import BarocardError, IntervalCodedScore, RiskScore, TrainingWarni
 from barocard_training.classification import compute_fold_aucs
 from support.cards import make_synthetic_clinic
 
+pytestmark = pytest.mark.slow
+
 X, PRESSURE = make_synthetic_clinic(800)
 NOISE = np.random.default_rng(1).logistic(size=len(X))
 Y = (PRESSURE - 112) / 8 + NOISE > 0

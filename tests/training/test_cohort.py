@@ -19,6 +19,8 @@ from barocard_training.data.training_input import TrainingInput
 from support.cards import make_synthetic_clinic
 from support.cohorts import make_cohort
 
+pytestmark = pytest.mark.slow
+
 X, Y = make_synthetic_clinic()
 ROWS = np.arange(len(X))
 RNG = np.random.default_rng(0)

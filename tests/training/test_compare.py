@@ -7,6 +7,8 @@ from scipy import stats
 
 from barocard import BarocardError, compare
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def interaction_comparison():

@@ -21,6 +21,8 @@ from barocard_training.data.training_input import TrainingInput
 from support.cards import make_synthetic_clinic
 from support.cohorts import make_cohort
 
+pytestmark = pytest.mark.slow
+
 X, Y = make_synthetic_clinic()
 ROWS = np.arange(len(X))
 PATIENTS = ROWS // 4

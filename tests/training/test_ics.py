@@ -21,6 +21,8 @@ from barocard_training.ics.effects import (
 from barocard_training.ics.linear_program import MARGIN_WEIGHTS, HingeLinearProgram, sample_patterns
 from support.cohorts import make_cohort
 
+pytestmark = pytest.mark.slow
+
 
 def make_planted_data(rows, seed=0):
     """An interaction, a nominal feature, one that counts as high if it is missing, and noise."""

@@ -11,6 +11,8 @@ from scripts.locator.dataset import Example, read_patients
 from scripts.locator.network import export_network
 from scripts.locator.overload import CAVITY_LABEL, WALL_LABEL, draw_pressure_overload
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def example():

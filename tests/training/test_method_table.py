@@ -13,6 +13,7 @@ from barocard_training.methods import get_setting_names
 def test_every_option_sets_a_setting_of_its_method(name):
     options = [*COMMON_OPTIONS, *METHODS[name].options]
     renamed = {"rules": "n_rules", "rising": "monotone", "falling": "monotone"}
+    renamed["horizon"] = "horizons"
     assert {renamed.get(option.name, option.name) for option in options} <= get_setting_names(name)
 
 

@@ -13,6 +13,8 @@ from support.cards import predict_record
 from support.cli import ROOT, run_cli
 from support.docs import extract_examples
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def card():

@@ -16,6 +16,8 @@ from support.cards import (
     make_synthetic_clinic,
 )
 
+pytestmark = pytest.mark.slow
+
 X, Y = make_synthetic_clinic(1500)
 EVENT_FLAG = {"name": "event", "comparator": ">", "threshold": 0.5, "cutoff": 5}
 

@@ -15,6 +15,8 @@ from barocard_training.regscore import estimator
 from barocard_training.search import compilation, ridge
 from support.cards import make_synthetic_clinic, sum_decimals
 
+pytestmark = pytest.mark.slow
+
 X, Y = make_synthetic_clinic()
 ROWS = np.arange(len(X))
 

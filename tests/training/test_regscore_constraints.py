@@ -6,6 +6,8 @@ import pytest
 from barocard import BarocardError, RegScore
 from support.cards import make_synthetic_clinic
 
+pytestmark = pytest.mark.slow
+
 X, Y = make_synthetic_clinic(1500)
 
 

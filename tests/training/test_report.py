@@ -11,6 +11,8 @@ from support.cards import POSITIVE_RECORD
 from support.evaluation import make_noisy_table, make_training_table, train_pressure_card
 from support.random_cards import generate_card, generate_table
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def evaluation():

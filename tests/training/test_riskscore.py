@@ -21,6 +21,8 @@ from support.cards import make_synthetic_clinic
 from support.cli import run_cli
 from support.cohorts import make_cohort
 
+pytestmark = pytest.mark.slow
+
 
 def make_planted_data(row_count, seed=0):
     """Return a table, an outcome and its true risk, whose log-odds are in the ratio 2:1:3."""

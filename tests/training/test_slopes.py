@@ -13,6 +13,8 @@ from barocard_scoring.models.terms import SlopeTerm
 from barocard_training.search.slopes import list_cuts
 from support.cli import run_cli
 
+pytestmark = pytest.mark.slow
+
 
 def make_table(row_count=2000, seed=0):
     """Return features, and a signal with a line, a hinge and a step."""

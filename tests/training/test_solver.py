@@ -21,6 +21,8 @@ from barocard_training.search.gram import build_normal_equations, make_complete_
 from barocard_training.search.products import compute_linear_predictor
 from support.cohorts import make_cohort
 
+pytestmark = pytest.mark.slow
+
 
 class IncompleteData(NamedTuple):
     cohort: Cohort

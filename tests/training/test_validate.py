@@ -22,6 +22,8 @@ from barocard_training.statistics.significance import pool_random_effects
 from support.cards import make_card, make_categorical_feature, make_level_term
 from support.cli import run_cli
 
+pytestmark = pytest.mark.slow
+
 
 def make_planted_table(row_count=400, seed=0):
     """`strong` decides the target. `twin_a` and `twin_b` are noisy copies of one weak cause."""

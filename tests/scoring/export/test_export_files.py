@@ -26,6 +26,8 @@ from support.cli import find_executable, run_cli
 from support.engines import recalculate_workbooks
 from support.stored import STORED
 
+pytestmark = pytest.mark.slow
+
 LEVEL = "=1+1"
 
 

@@ -12,6 +12,8 @@ from support.cards import make_format_3_card, predict_record
 from support.cli import find_executable
 from support.docs import extract_examples, run_shell
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def working_directory(tmp_path, monkeypatch):

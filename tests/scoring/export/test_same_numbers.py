@@ -13,6 +13,8 @@ from support.cards import (
 from support.engines import RUNNERS, assert_same_predictions
 from support.export_cases import build_cases
 
+pytestmark = pytest.mark.slow
+
 RANDOM_CARD_COUNT = int(os.environ.get("BAROCARD_TEST_EXPORT_CARDS", "8"))
 CASES = build_cases(RANDOM_CARD_COUNT)
 

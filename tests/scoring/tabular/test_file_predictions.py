@@ -13,6 +13,8 @@ from support.card_strategies import RECORDS, generate_card
 from support.cards import make_card, make_numeric_feature, make_step_term
 from support.table_files import make_workbook, write_table
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def card():

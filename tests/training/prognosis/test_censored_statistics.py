@@ -37,6 +37,7 @@ def average_pairs(scores, pair_weights):
     return np.average((np.sign(scores[:, None] - scores) + 1) / 2, weights=pair_weights)
 
 
+@pytest.mark.slow
 def test_incidence_equals_aalen_johansen_estimate():
     _, event_times = make_sample(300, 0)
     horizons = np.array([1.0, 2.5, 7.0])

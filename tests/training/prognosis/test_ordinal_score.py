@@ -9,6 +9,8 @@ import barocard
 from barocard import BarocardError, OrdinalScore, evaluate
 from support.prognosis import make_staged_cohort
 
+pytestmark = pytest.mark.slow
+
 NAMES = np.array(["none", "mild", "moderate", "severe"])
 
 

@@ -7,6 +7,8 @@ import barocard
 from barocard import evaluate, refit
 from support.prognosis import make_censored_cohort, make_staged_cohort
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def card():

@@ -16,6 +16,8 @@ from support.docs import extract_examples, run_shell
 from support.prognosis import make_censored_cohort
 from support.survival_peer import run_survival_peer
 
+pytestmark = pytest.mark.slow
+
 SETTINGS = {"time": "years", "horizons": [5, 2]}
 
 

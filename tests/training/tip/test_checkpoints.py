@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 from barocard import Schema
 from barocard_scoring.images.types import Preprocessing
@@ -6,6 +7,8 @@ from barocard_training.tip.config import TipConfig
 from barocard_training.tip.member import PRETRAINING
 from barocard_training.tip.train import TipTrainer
 from support.cohorts import make_cohort
+
+pytestmark = pytest.mark.slow
 
 
 def test_checkpoint_path_depends_on_content_of_initial_weights(discs, tmp_path):

@@ -15,6 +15,8 @@ from barocard_training.tip.network import TargetScale
 from barocard_training.tip.train import TipTrainer
 from support.cohorts import make_cohort
 
+pytestmark = pytest.mark.slow
+
 TRAIN_ROWS, TEST_ROWS = slice(300), slice(300, 600)
 
 

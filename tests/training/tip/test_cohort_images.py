@@ -23,6 +23,8 @@ from barocard_training.tip.cohort_images import read_cohort_images
 from barocard_training.tip.image_reader import MIN_ROWS_FOR_PROCESSES, ImageReader
 from barocard_training.tip.review import write_review
 
+pytestmark = pytest.mark.slow
+
 CINE = Preprocessing(kind="cine", size=128, field_of_view_mm=256, finder="motion")
 
 

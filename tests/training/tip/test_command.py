@@ -10,6 +10,8 @@ from barocard import load
 from support.cli import BIN, run_cli, run_process
 from support.server import find_free_port, wait_until
 
+pytestmark = pytest.mark.slow
+
 
 def build_arguments(example, output_directory, epochs, size="small"):
     columns = ["--target", "mpap", "--group", "patient", "--image", "image"]

@@ -16,6 +16,8 @@ from barocard_training.tip.config import ARCHITECTURES, TipConfig
 from barocard_training.tip.train import train_image_model
 from support.images import LOCATOR_CINE
 
+pytestmark = pytest.mark.slow
+
 TRAIN_COUNT, TEST_COUNT = 200, 20
 CELL_PIXELS = 128 // GRID_SIZE
 NO_RECORD = np.empty(0)

@@ -6,6 +6,8 @@ import torch
 from barocard_training.tip.dataset import TensorBatch
 from barocard_training.tip.distributed import DistributedContext
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(("free_bytes", "expected_device"), [(6400, "meta"), (6399, "cpu")])
 def test_move_if_fits_uses_at_most_quarter_of_free_memory(monkeypatch, free_bytes, expected_device):

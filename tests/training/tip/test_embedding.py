@@ -7,6 +7,8 @@ from scipy.spatial.distance import cdist
 
 from barocard_training.tip.embedding import LogMahalanobis, embed_images, fit_embedding_distance
 
+pytestmark = pytest.mark.slow
+
 
 def sample_blocks(row_count, seed, distribution="standard_normal", **parameters):
     """Three blocks of correlated dimensions, from a distribution that does not depend on `seed`."""

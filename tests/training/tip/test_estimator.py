@@ -11,7 +11,7 @@ from PIL import Image
 from barocard import BarocardError, TIPRegressor
 from barocard_scoring.utils.onnx_runtime import OnnxSession
 
-pytestmark = pytest.mark.usefixtures("tiny_architecture")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("tiny_architecture")]
 requires_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 
 TRAIN_ROWS, TEST_ROWS = slice(500), slice(500, None)

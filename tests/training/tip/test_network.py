@@ -12,6 +12,8 @@ from barocard_training.tip.encoder import Encoder
 from barocard_training.tip.pretraining import _compute_cross_entropy
 from barocard_training.tip.resnet import ImageEncoder
 
+pytestmark = pytest.mark.slow
+
 CELLS = torch.tensor([[0.5, 2, np.nan]])
 
 

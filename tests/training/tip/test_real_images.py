@@ -9,6 +9,8 @@ from scipy.ndimage import gaussian_filter
 
 from barocard import TIPRegressor
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def table(data):

@@ -1,9 +1,12 @@
 import numpy as np
 import pandas as pd
+import pytest
 
 from barocard import Schema
 from barocard_training.tip.split import split_cohort
 from support.cohorts import make_cohort
+
+pytestmark = pytest.mark.slow
 
 
 def test_split_cohort_subsets_share_no_patient():
