@@ -194,7 +194,7 @@ def test_retraining_keeps_follow_up(card):
 
 def test_estimator_takes_structured_array_or_table(card, cohort):
     X, y = cohort[["age", "smoker", "height"]], cohort[["status", "years"]]
-    structured = np.array(list(y.itertuples(index=False)), [("event", bool), ("time", float)])
+    structured = np.array(list(y.itertuples(index=False)), [("cens", bool), ("time", float)])
     model = SurvivalScore(horizons=[5, 2])
 
     for target in (y, y[["years", "status"]], structured):
@@ -244,6 +244,14 @@ def test_status_codes_give_same_card(card, cohort, codes, settings):
 def test_invalid_follow_up_stops(cohort, columns, settings, message):
     with pytest.raises(BarocardError, match=message):
         train_card(cohort.assign(**columns), **settings)
+
+
+def test_status_named_for_censoring_needs_censored_code(card, cohort):
+    table = cohort.assign(CNSR=1 - cohort["status"]).drop(columns="status")
+
+    with pytest.raises(BarocardError, match="either code could be the event"):
+        barocard.train(table, "CNSR", **SETTINGS)
+    assert barocard.train(table, "CNSR", censored=1, **SETTINGS).model.risk == card.risk
 
 
 def test_schema_declares_unit_and_unknown_code_of_time(cohort):

@@ -1,5 +1,6 @@
 """A target that is the time to an event: a column of statuses, and one of follow-up times."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
@@ -34,6 +35,8 @@ MAX_STATUS_COUNT = 20
 MIN_EVENT_COUNT = 3
 MIN_FOLLOWED_COUNT = 5
 MIN_FOLLOWED_FRACTION = 0.02
+# In such a column, 1 means censored by some conventions, such as CDISC's, and the event by others.
+_CENSORING_NAME = re.compile("cens|cnsr", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -121,6 +124,11 @@ class SurvivalTarget(TargetKind):
                 "of statuses, and `time` that of follow-up times"
             )
         if len(codes) == 2 and self.censored is None:
+            if self.event is None and _CENSORING_NAME.search(column.name):
+                raise ColumnError(
+                    f"{column.name} is named for censoring, so either code could be the event",
+                    "Name the code that means censored with `censored`",
+                )
             classes = BinaryTarget(self.event).encode(column, cells, table).target.classes
             assert classes
             return list(classes)

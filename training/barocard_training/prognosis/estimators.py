@@ -176,6 +176,9 @@ class SurvivalScore(_PrognosticScore):
         training_input = self._validate_training_input(X, statuses, groups)
         table, time_name = append_column(training_input.table, times, "time")
         config = self._build_config(SurvivalConfig, time=time_name)
+        is_structured = isinstance(y, np.ndarray) and statuses.dtype == bool
+        if is_structured and config.positive is None and config.censored is None:
+            config = config.model_copy(update={"positive": True})  # scikit-survival's convention
         self._fit_cards(replace(training_input, table=table, sorts_classes=False), config)
         return self
 
