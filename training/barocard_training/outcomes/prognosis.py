@@ -142,8 +142,8 @@ class PrognosticOutcome(BinaryOutcome):
     def compute_tuning_losses(
         self, totals: FloatArray, y: Measurements, clusters: Clusters, weights: FloatArray
     ) -> FloatArray:
-        concordance = self.build_regression(y).build_concordance(totals)
-        return -clusters.apply_to_rows(concordance.compute, weights)
+        (compute_concordance,) = self.measure_totals(totals, y, clusters)
+        return -compute_concordance(weights)["concordance"]
 
     def compute_sample_size(self, cohort: Cohort, figures: pd.DataFrame) -> SampleSize | None:
         return None
@@ -207,9 +207,8 @@ class SurvivalOutcome(PrognosticOutcome):
         yield from super().measure_predictions(sample, clusters, null_mean)
         concordance = SurvivalConcordance(sample.scores.estimate, EventTimes.from_target(sample.y))
         horizon = self.horizons[self.flag_condition_index]
-        yield lambda weights: {
-            "uno_concordance": concordance.compute(weights[clusters.indices], horizon)
-        }
+        compute_uno = partial(concordance.compute, horizon=horizon)
+        yield lambda weights: {"uno_concordance": clusters.apply_to_rows(compute_uno, weights)}
 
 
 class OrdinalOutcome(PrognosticOutcome):
