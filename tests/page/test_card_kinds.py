@@ -66,7 +66,7 @@ def volumes(calculator, volume_card_name):
     return calculator
 
 
-def test_derived_value_is_shown_and_not_asked_for(volumes, page):
+def test_derived_value_is_shown_and_has_no_input(volumes, page):
     expect(page.locator(".field")).to_have_count(3)
     volumes.fill([66, 150, 95])
 
@@ -142,7 +142,7 @@ def test_undefined_formula_is_named(volumes, page):
     )
 
 
-def test_survival_card_shows_each_horizon(calculator, page, deployer):
+def test_survival_card_shows_every_horizon(calculator, page, deployer):
     follow_up = {"time": "t", "unit": "years", "event": 1, "censored": 0, "horizons": [5, 1]}
     target = {"name": "status", "label": "death", "follow_up": follow_up}
     calculator.open(deployer.deploy(make_table_card("survival", target)))
@@ -154,7 +154,7 @@ def test_survival_card_shows_each_horizon(calculator, page, deployer):
     assert_accessible(page)
 
 
-def test_ordinal_card_shows_each_class_or_higher(calculator, page, deployer):
+def test_ordinal_card_shows_every_class_or_higher(calculator, page, deployer):
     target = {"name": "stage", "levels": ["I", "II", "III"]}
     flag = {"name": "late", "comparator": ">=", "threshold": 2, "cutoff": 1}
     calculator.open(deployer.deploy(make_table_card("ordinal", target, flag=flag)))

@@ -37,7 +37,7 @@ def test_typed_card_is_scored_and_printed(firefox, client):
     assert "Research use only" in text
 
 
-def test_cine_is_scored_and_kept_apart_from_next_patient(firefox, client, cines):
+def test_cine_is_scored_and_isolated_from_next_patient(firefox, client, cines):
     open_model(firefox, client, "plr")
     firefox.type("74")
     firefox.click("#mark-unknown")

@@ -64,7 +64,7 @@ def blocked_store(monkeypatch):
     release.set()
 
 
-def test_killed_workers_and_full_disk_lose_no_served_prediction(tmp_path, registry, name):
+def test_killed_workers_and_full_disk_preserve_logged_predictions(tmp_path, registry, name):
     disk, load, rng = tmp_path / "disk", Load(name), Random(0)
     log = LogFixture(tmp_path, str(disk / "log"))
     with mount_small_disk(disk, 32):
@@ -85,7 +85,7 @@ def test_killed_workers_and_full_disk_lose_no_served_prediction(tmp_path, regist
         load.assert_logged_once(log, name)
 
 
-def test_shutdown_during_store_outage_loses_no_served_prediction(tmp_path, registry, name, minio):
+def test_shutdown_during_store_outage_preserves_logged_predictions(tmp_path, registry, name, minio):
     log, load = LogFixture(tmp_path, "s3://models/log"), Load(name)
     with run_server(tmp_path, registry, **log.variables) as client:
         with generate_load(client, *[load.send] * 8):

@@ -207,7 +207,7 @@ def test_erasure_keeps_withdrawal_of_another_patient(registry, log, name):
 
 
 @pytest.mark.usefixtures("outcomes")
-def test_erasure_interrupted_at_each_step_loses_nothing_and_resumes(log, name, monkeypatch):
+def test_erasure_interrupted_at_every_step_preserves_entries_and_resumes(log, name, monkeypatch):
     def replace_once(*arguments):
         if next(calls) % 2:
             raise StoreError("the store is unavailable")
@@ -228,9 +228,7 @@ def test_erasure_interrupted_at_each_step_loses_nothing_and_resumes(log, name, m
 
 
 @pytest.mark.usefixtures("models")
-def test_concurrent_erasures_do_not_undo_each_other(
-    registry, name, location, tmp_path, monkeypatch
-):
+def test_concurrent_erasures_both_persist(registry, name, location, tmp_path, monkeypatch):
     def erase_other_first(store, key, *contents):
         if "-served-" in key and pending_ids:
             erase_records(log.reader, plan_erasure(log.reader, pending_ids.pop()))
@@ -276,7 +274,7 @@ def test_id_matches_as_stripped_text(registry, log, name, sent, query):
 
 
 @pytest.mark.parametrize("size", [0, 1, *range(2**16 - 14, 2**16 - 6), 200_000])
-def test_replaced_payload_of_any_size_is_read_by_each_recipient(size):
+def test_replaced_payload_of_any_size_is_read_by_every_recipient(size):
     identities = [x25519.Identity.generate() for _ in range(3)]
     content = encrypt_lines([b"old\n"], [identity.to_public() for identity in identities])
     plaintext = Random(size).randbytes(size)
@@ -287,7 +285,7 @@ def test_replaced_payload_of_any_size_is_read_by_each_recipient(size):
         assert zstd.decompress(pyrage.decrypt(content, [identity])) == plaintext
 
 
-def test_each_replaced_payload_has_a_new_nonce():
+def test_every_replaced_payload_has_a_new_nonce():
     identity = x25519.Identity.generate()
     original = encrypt_lines([b"old\n"], [identity.to_public()])
     contents = [original, *(replace_lines(original, [b"new\n"], [identity]) for _ in range(2))]

@@ -70,7 +70,7 @@ def test_outcome_without_index_and_estimate_is_no_label_of_unknown_estimate(regi
     ("estimate", "is_label"),
     [(40, True), (39.9, True), (float(np.float32(39.94)), True), (39.8, False), (39.95, False)],
 )
-def test_outcome_matches_estimate_to_its_own_precision(registry, name, log, estimate, is_label):
+def test_outcome_matches_estimate_to_stated_precision(registry, name, log, estimate, is_label):
     record = dict(zip(POSITIVE_RECORD, [5, 0.47, 35.1, 722, 169], strict=True))
     with run_in_process(registry, log) as service:
         (outcome,) = name_outcomes(service.predict(name, [record]), [44])

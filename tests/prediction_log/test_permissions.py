@@ -44,7 +44,7 @@ def grant_to_anonymous(minio, actions_by_prefix):
     )
 
 
-def test_each_role_needs_only_its_documented_permissions(minio, mpap, tmp_path, monkeypatch):
+def test_every_role_needs_only_its_documented_permissions(minio, mpap, tmp_path, monkeypatch):
     registry = Registry(minio.url)
     registry.promote(registry.publish(mpap, "m"))
     log = LogFixture(tmp_path, "s3://models/log")

@@ -79,7 +79,7 @@ def test_train_command_writes_draft_that_it_accepts(tmp_path):
     assert "no feature, as it is ignored: billed" in stderr
 
 
-def test_train_result_lists_each_column_once():
+def test_train_result_lists_every_column_once():
     table = TABLE.assign(mrn=ROWS // 2, constant=1, cost=Y, visit="2021-03-04")
     columns = train(table, "pressure", ignore=["cost"], n_rules=1).columns
     assert sorted(name for names in columns.values() for name in names) == sorted(table)

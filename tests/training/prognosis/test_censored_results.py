@@ -54,7 +54,7 @@ def test_rows_are_cases_controls_or_censored(card, table):
     assert f"and {censored_count} censored earlier" in " ".join(repr(result).split())
 
 
-def test_observed_risk_matches_incidence_at_each_horizon(card, table):
+def test_observed_risk_matches_incidence_at_every_horizon(card, table):
     values = evaluate(card, table).figures["value"]
     event_times = EventTimes(table["status"].to_numpy(), table["years"].to_numpy())
 

@@ -37,7 +37,7 @@ def test_risks_match_true_risks_of_new_patients(card):
     assert predictions["probability"].equals(predictions["risk_4"])
 
 
-def test_evaluation_has_concordance_and_each_boundary(card):
+def test_evaluation_has_concordance_and_every_boundary(card):
     table, _ = make_staged_cohort(600, 2)
     predictions = card.predict(table)
 
@@ -51,7 +51,7 @@ def test_evaluation_has_concordance_and_each_boundary(card):
     assert len(result.risk_calibrations) == 3
 
 
-def test_schema_levels_give_order(card, cohort):
+def test_schema_levels_define_order(card, cohort):
     schema = {"columns": [{"name": "stage", "levels": list(NAMES)}]}
 
     named = train_card(cohort.assign(stage=NAMES[cohort["stage"] - 1]), schema=schema)

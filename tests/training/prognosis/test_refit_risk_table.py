@@ -52,7 +52,7 @@ def test_refit_changes_points_of_reversed_effect(card):
     assert risks["no"] > risks["yes"] + 0.15
 
 
-def test_refit_moves_each_boundary_of_ordinal_score():
+def test_refit_moves_every_boundary_of_ordinal_score():
     card = barocard.train(make_staged_cohort(1500)[0], "stage", method="ordinal").model
     table, _ = make_staged_cohort(1500, 1)
     table.loc[(table["stage"] == 2) & (table.index % 2 == 0), "stage"] = 3

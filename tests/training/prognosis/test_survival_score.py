@@ -54,7 +54,7 @@ def test_points_are_whole_and_bounded(cohort):
     assert set(np.unique(points)) <= set(range(-3, 4))
 
 
-def test_card_counts_patients_at_risk_for_each_score(card, cohort):
+def test_card_counts_patients_at_risk_for_every_score(card, cohort):
     totals = card.predict(cohort)["estimate"]
 
     expected = [
@@ -214,7 +214,7 @@ def test_estimator_takes_structured_array_or_table(card, cohort):
         (["No", "Yes"], {}),
     ],
 )
-def test_status_codes_give_same_card(card, cohort, codes, settings):
+def test_status_codes_produce_same_card(card, cohort, codes, settings):
     table = cohort.assign(status=np.array(codes)[cohort["status"]])
 
     assert train_card(table, **settings).risk == card.risk

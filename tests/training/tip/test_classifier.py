@@ -135,7 +135,7 @@ def test_choose_size(patient_count, is_short_axis, settings, expected):
     assert config.choose_size(make_visits(patient_count), is_short_axis) == expected
 
 
-def test_ensemble_excludes_each_patient_from_exactly_one_member():
+def test_ensemble_excludes_every_patient_from_exactly_one_member():
     cohort, images = make_visits(30), np.zeros((60, 3, 8, 8), np.uint8)
     preprocessing = Preprocessing(kind="still", size=128)
     trainer = TipTrainer(cohort, images, preprocessing, TipConfig(image="image"), "small")
